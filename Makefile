@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: install demo test test-slow lint
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+demo: install
+	mkdir -p demo
+	$(BIN)/eigm fit examples/growth.csv --model elo-growth -o demo/growth.eigm
+	$(BIN)/eigm trace demo/growth.eigm examples/growth.csv -o demo/abilities.csv
+	head -n 6 demo/abilities.csv
+
+test: install
+	$(BIN)/python -m pytest -q -n auto --dist loadfile -m "not slow"
+
+test-slow: install
+	$(BIN)/python -m pytest -q -n auto --dist loadfile -m slow
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

@@ -1,0 +1,1 @@
+"""What is timed, on which logs, and against which target. Each module lists its `CASES`."""

@@ -1,0 +1,18 @@
+"""eigm, from a DataFrame to a result."""
+
+import warnings
+
+import eigm
+from eigm.api.models import model_class
+
+warnings.simplefilter("ignore", eigm.BoundaryWarning)
+
+
+def fit(frame, model, method="map", **settings):
+    settings = model_class(model)(**settings)
+    return lambda: settings.fit(frame, method).log_likelihood
+
+
+def predict(frame, model, **settings):
+    fitted = model_class(model)(**settings).fit(frame)
+    return lambda: float(fitted.predict(frame).mean())

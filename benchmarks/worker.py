@@ -1,0 +1,36 @@
+"""Times one side in a process of its own: `python -m benchmarks.worker module:function options logs...`."""
+
+import json
+import re
+import sys
+import time
+from importlib import import_module
+from pathlib import Path
+
+import pandas as pd
+
+
+def peak_megabytes() -> float:
+    # Unlike `resource`'s figure, this one does not start at the parent's.
+    found = re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
+    return int(found[1]) / 1024
+
+
+def main(target: str, options: str, *logs: str) -> None:
+    module, name = target.split(":")
+    side = getattr(import_module(f"benchmarks.sides.{module}"), name)
+    seconds, checks = [], []
+    for log in logs:
+        run = side(pd.read_pickle(log) if log.endswith(".pkl") else pd.read_csv(log), **json.loads(options))
+        began = time.perf_counter()
+        check = run()
+        seconds.append(time.perf_counter() - began)
+        if isinstance(check, dict):  # the side timed itself
+            seconds[-1], check = check["seconds"], check.get("check")
+        checks.append(check if isinstance(check, float) else None)
+        del run
+    print("\n" + json.dumps({"seconds": seconds, "checks": checks, "megabytes": peak_megabytes()}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

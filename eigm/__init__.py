@@ -1,0 +1,53 @@
+"""Estimate how learners' abilities change from their answers.
+
+Names load on first use, so that importing eigm does not import JAX.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from eigm.api.models import MODELS
+from eigm.errors import BoundaryWarning as BoundaryWarning
+from eigm.errors import ConvergenceWarning as ConvergenceWarning
+from eigm.errors import DataError as DataError
+
+if TYPE_CHECKING:
+    from eigm.api.load import load as load
+    from eigm.core.fit import Fit as Fit
+    from eigm.core.model import Model as Model
+    from eigm.data import simulate as simulate
+    from eigm.data.read import read as read
+    from eigm.data.responses import Responses as Responses
+    from eigm.inference.methods import EM as EM
+    from eigm.inference.methods import MAP as MAP
+    from eigm.inference.methods import ML as ML
+    from eigm.models.elo import Elo as Elo
+    from eigm.models.elo_growth import EloGrowth as EloGrowth
+
+_MODULES = {"simulate": "data.simulate"}
+_HOMES = {
+    "read": "data.read",
+    "Responses": "data.responses",
+    "MAP": "inference.methods",
+    "ML": "inference.methods",
+    "EM": "inference.methods",
+    "Model": "core.model",
+    "Fit": "core.fit",
+    "load": "api.load",
+} | {name: f"models.{module}" for module, name in MODELS.values()}
+
+__all__ = ["BoundaryWarning", "ConvergenceWarning", "DataError", *_MODULES, *_HOMES]  # noqa: PLE0604
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"eigm.{_MODULES[name]}")
+    if name in _HOMES:
+        return getattr(import_module(f"eigm.{_HOMES[name]}"), name)
+    if name == "__version__":
+        return import_module("importlib.metadata").version("eigm")
+    raise AttributeError(f"module 'eigm' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,3 @@
+from eigm.cli.main import main
+
+main()

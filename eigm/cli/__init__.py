@@ -1,0 +1,1 @@
+"""The `eigm` command."""

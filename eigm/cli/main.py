@@ -1,0 +1,146 @@
+"""The `eigm` command. Each command imports what it needs, so that `--help` is instant."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from eigm.api.models import MODELS, model_class
+from eigm.cli.options import parse_settings, reads_a_log, say, use_compilation_cache
+
+app = typer.Typer(
+    help="Estimate how learners' abilities change from their answers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+simulate_app = typer.Typer(help="Write a simulated log, with the truth it was drawn from.", no_args_is_help=True)
+app.add_typer(simulate_app, name="simulate")
+
+Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="The answers.", show_default=False)]
+TableOut = Annotated[Path | None, typer.Option("--output", "-o", help="Without it, CSV on standard output.")]
+Seed = Annotated[int, typer.Option(help="Sets everything random.")]
+
+
+@app.command()
+@reads_a_log
+def fit(
+    files: Files,
+    model: Annotated[str, typer.Option(help=f"One of {', '.join(MODELS)}.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="Where to save the fit.")],
+    method: Annotated[str, typer.Option(help="map, ml, em, nuts or slice.")] = "map",
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="A model's setting, such as k=0.4; none estimates it."),
+    ] = None,
+    seed: Seed = 0,
+    *,
+    read: Any,
+) -> None:
+    """Fit a model to a log and save it."""
+    _check_output(output, files)
+    use_compilation_cache()
+    kind = model_class(model)
+    fitted = kind(**parse_settings(kind, settings or [])).fit(read(files), method, seed=seed)
+    fitted.save(output)
+    say(f"{fitted!r}\nsaved to {output}")
+
+
+@app.command()
+@reads_a_log
+def trace(
+    model: Annotated[Path, typer.Argument(help="A fit saved by `eigm fit`.", show_default=False)],
+    files: Files,
+    output: TableOut = None,
+    history: Annotated[list[Path] | None, typer.Option(help="Earlier answers, used and not reported.")] = None,
+    smooth: Annotated[bool, typer.Option("--smooth", help="Add columns that see the whole history.")] = False,
+    learners: Annotated[bool, typer.Option("--learners", help="One row a learner, not an answer.")] = False,
+    *,
+    read: Any,
+) -> None:
+    """Write each answer with its prediction and the learner's state after it."""
+    from eigm.api.load import load
+
+    _check_output(output, [model, *files, *(history or [])])
+    use_compilation_cache()
+    fitted, log = load(model), read(files)
+    earlier = read(history) if history else None
+    if learners:
+        _write(fitted.learners(log, earlier).reset_index(), output)
+    else:
+        _write(log.beside(fitted.trace(log, earlier, smooth=smooth)), output)
+
+
+@app.command()
+def summary(model: Annotated[Path, typer.Argument(help="A fit saved by `eigm fit`.", show_default=False)]) -> None:
+    """Show a saved fit's estimates."""
+    from eigm.api.load import load
+
+    print(load(model).summary())
+
+
+@simulate_app.command()
+def growth(
+    output: TableOut = None,
+    learners: int = 200,
+    iterations: int = 50,
+    shape: Literal["paper", "flat", "jumps", "decline"] = "paper",
+    items: Literal["adaptive", "fixed", "shuffled"] = "adaptive",
+    dropout: Annotated[float, typer.Option(help="The chance of quitting after a wrong answer.")] = 0.0,
+    parts: Annotated[int, typer.Option(help="Above 1, answers earn partial credit.")] = 1,
+    seed: Seed = 0,
+) -> None:
+    """Learners whose abilities change; the true ability is in `reference`."""
+    from eigm.data import simulate
+
+    _write(simulate.growth(learners, iterations, shape=shape, items=items, dropout=dropout, parts=parts, seed=seed), output)
+
+
+@simulate_app.command()
+def mastery(
+    output: TableOut = None,
+    learners: int = 200,
+    skills: int = 8,
+    answers: Annotated[int, typer.Option(help="For each learner and skill, on average.")] = 12,
+    items: Annotated[int, typer.Option(help="For each skill.")] = 15,
+    ability_sd: float = 0.8,
+    difficulty_sd: float = 0.8,
+    forget: float = 0.0,
+    seed: Seed = 0,
+) -> None:
+    """Learners who master skills; the truth is in `reference`, `true_mastery` and `true_difficulty`."""
+    from eigm.data import simulate
+
+    spreads = {"ability_sd": ability_sd, "difficulty_sd": difficulty_sd}
+    _write(simulate.mastery(learners, skills, answers, items=items, forget=forget, seed=seed, **spreads), output)
+
+
+def _check_output(output: Path | None, inputs: list[Path]) -> None:
+    """Refuse before the work what would fail after it, or would overwrite an input."""
+    if output is None:
+        return
+    if output.is_dir() or not output.resolve().parent.is_dir():
+        raise ValueError(f"cannot write {output}: it is a folder, or its folder does not exist")
+    if output.is_file() and any(each.is_file() and output.samefile(each) for each in inputs):
+        raise ValueError(f"{output} is also an input; choose another name for the output")
+
+
+def _write(table: Any, output: Path | None) -> None:
+    from eigm.data.output import write_table
+
+    write_table(table, output)
+    if output is not None:
+        say(f"wrote {len(table):,} rows to {output}")
+
+
+def main() -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+        try:
+            app()
+        except (ValueError, OSError) as error:
+            cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+            say(f"error: {' '.join(str(cause).splitlines())}")
+            sys.exit(2)

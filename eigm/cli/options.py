@@ -1,0 +1,92 @@
+"""What the commands share: the flags that describe a log, `--set`, and the compilation cache."""
+
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import fields
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import platformdirs
+import typer
+
+from eigm.data.roles import ROLES
+
+CACHE_BYTES = 256 << 20
+
+
+def _flag(kind: Any, **option: Any) -> Any:
+    return Annotated[kind, typer.Option(rich_help_panel="Reading the log", **option)]
+
+
+# Each is the keyword of `eigm.read` with the same name: its annotation and default.
+READ_FLAGS: dict[str, tuple[Any, Any]] = {
+    **{role: (_flag(str | None, metavar="COLUMN", help=f"The {role} column."), None) for role in ROLES},
+    "scale": (_flag(Literal["logit", "elo"], help="The unit of the difficulties."), "logit"),
+    "difficulties": (_flag(Path | None, help="An item bank: a table with item and difficulty."), None),
+}
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def reads_a_log(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags of `eigm.read`, and pass it `read`, a function from files to a log."""
+
+    @wraps(command)
+    def with_flags(**given: Any) -> None:
+        flags = {name: given.pop(name) for name in READ_FLAGS}
+
+        def read_files(files: list[Path]) -> Any:
+            from eigm.data.read import read
+
+            log = read(files[0] if len(files) == 1 else files, **flags)
+            say(f"read {log!r}")
+            return log
+
+        command(**given, read=read_files)
+
+    own = [each for name, each in inspect.signature(command).parameters.items() if name != "read"]
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        for name, (annotation, default) in READ_FLAGS.items()
+    ]
+    with_flags.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {each.name: each.annotation for each in [*own, *added]}
+    return with_flags
+
+
+def parse_settings(model: Any, pairs: list[str]) -> dict[str, Any]:
+    """`NAME=VALUE` pairs as a model's keywords. A value is JSON, `none`, or plain text."""
+    known = [setting.name for setting in fields(model)]
+    settings = {}
+    for pair in pairs:
+        name, equals, text = (part.strip() for part in pair.partition("="))
+        name = name.replace("-", "_")
+        if not equals or name not in known:
+            raise ValueError(f"--set takes NAME=VALUE, not {pair!r}; {model.name} has {', '.join(sorted(known))}")
+        words = {"none": None, "true": True, "false": False}
+        try:
+            settings[name] = words[text.lower()] if text.lower() in words else json.loads(text)
+        except json.JSONDecodeError:
+            settings[name] = float(text) if text.lstrip("+-").replace(".", "", 1).isdigit() else text
+    return settings
+
+
+def use_compilation_cache() -> None:
+    """Keep compiled code between runs, in `EIGM_CACHE_DIR` or the user's cache folder. Empty turns it off."""
+    import jax
+
+    folder = os.environ.get("EIGM_CACHE_DIR", platformdirs.user_cache_dir("eigm"))
+    try:
+        os.makedirs(folder, mode=0o700, exist_ok=True)
+    except OSError:
+        return  # the cache only saves time
+    if os.access(folder, os.W_OK):
+        jax.config.update("jax_compilation_cache_dir", folder)
+        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

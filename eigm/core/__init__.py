@@ -1,0 +1,1 @@
+"""What all models share: the contract, estimation, tracing and the saved format."""

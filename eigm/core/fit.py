@@ -1,0 +1,203 @@
+"""A fitted model."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+from eigm.core import archive, tracing
+from eigm.core.params import Values
+from eigm.core.rows import Context, encode
+from eigm.core.settings import decode_setting, encode_setting
+from eigm.core.summary import Summary, headline, summarise
+from eigm.data.lanes import round_up
+from eigm.data.read import Source, read
+from eigm.data.responses import Responses
+from eigm.errors import BoundaryWarning, ConvergenceWarning, DataError
+from eigm.inference.compiled import in_float64
+
+if TYPE_CHECKING:
+    from eigm.core.model import Model
+
+Table = dict[str, np.ndarray]
+
+TABLE_NAMES = {"": "population", "iteration": "curve", "time": "curve", "component": "skills"}
+COLUMN_ORDER = ("p_correct", "ability", "ability_sd", "mastery_before", "mastery")
+TRACED_DRAWS = 50
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """What a model learned about a population: its curve, items and skills. It knows no single learner.
+
+    Attributes:
+        model: The settings that were fitted.
+        method: "map", "ml", "em", "nuts" or "slice".
+        log_likelihood: Of the training answers, with learners' effects integrated out.
+        record: Counts of the training log, and the solver's or sampler's own figures.
+    """
+
+    model: Model
+    method: str
+    context: Context
+    draws: Values  # each [draws, ...]; a labelled one ends with the population's entry
+    tables: Mapping[str, Table]  # by dimension, with "" for single numbers
+    log_likelihood: float
+    record: Mapping[str, Any]
+    warnings: Mapping[str, str] = field(default_factory=dict)  # under "convergence" or "boundary"
+    extras: Values = field(default_factory=dict)  # arrays that scoring does not need
+
+    @property
+    def converged(self) -> bool:
+        return "convergence" not in self.warnings
+
+    @property
+    def params(self) -> dict[str, pd.DataFrame]:
+        """The estimates as labelled tables. Single numbers are the one row of `"population"`."""
+        named = {}
+        for dim, table in sorted(self.tables.items(), key=lambda entry: entry[0] == ""):
+            index = self.context.labels[dim].rename("skill" if dim == "component" else dim) if dim else None
+            named[TABLE_NAMES.get(dim, f"{dim}s")] = pd.DataFrame(table, index, copy=True)
+        return named
+
+    @property
+    def aic(self) -> float | None:
+        """Akaike's criterion, for a fit by maximum likelihood."""
+        return self._criterion(2)
+
+    @property
+    def bic(self) -> float | None:
+        """The Bayesian information criterion, with the answers as the sample, for maximum likelihood."""
+        return self._criterion(np.log(self.record["answers"]))
+
+    def _criterion(self, price: float) -> float | None:
+        count = self.record.get("parameters")
+        return None if count is None else float(price * count - 2 * self.log_likelihood)
+
+    def trace(self, log: Source, history: Source | None = None, *, smooth: bool = False) -> pd.DataFrame:
+        """One row an answer, on the log's index: the prediction before it and the state after it.
+
+        `history` holds earlier answers, which inform the result and are not reported. `smooth=True` adds
+        `*_smoothed` columns, which see each learner's whole history.
+        """
+        log = _with_history(log, history)
+        columns = self.trace_answers(log, smooth)
+        return pd.DataFrame({name: each[log.answer_of_row] for name, each in columns.items()}, log.index, copy=False)
+
+    def predict(self, log: Source, history: Source | None = None) -> pd.Series:
+        """Each answer's probability of being right, given only the learner's earlier answers."""
+        return self.trace(log, history)["p_correct"]
+
+    def learners(self, log: Source, history: Source | None = None) -> pd.DataFrame:
+        """One row a learner: the number of answers, their mean outcome, and the state after the last."""
+        log = _with_history(log, history)
+        traced = self.trace_answers(log)
+        answered = ~np.isnan(log.correct)
+        table = pd.DataFrame({"answers": log.learner.counts(answered).astype(int)})
+        table["correct"] = log.learner.counts(np.where(answered, log.correct, 0)) / table["answers"]
+        for name in ("ability", "ability_sd"):
+            if name in traced:
+                table[name] = traced[name][log.starts[1:] - 1]
+        if "mastery" in traced:
+            sequences = pd.DataFrame({"learner": log.learner.codes, "mastery": traced["mastery"]})
+            table["mastery"] = sequences.groupby(log.sequences()[0]).last().groupby("learner")["mastery"].mean()
+        more = self.model.describe_learners(self, log)
+        table = table if more is None else table.assign(**more)
+        return table.set_axis(log.learner.names.rename("learner"))[log.learner.counts(log.reported) > 0]
+
+    def summary(self) -> Summary:
+        """The fit and its estimates as text."""
+        return summarise(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit for `eigm.load`. An existing file is replaced only once the new one is whole."""
+        archive.write(path, "fit", *self.to_saved())
+
+    def __repr__(self) -> str:
+        return headline(self)
+
+    def warn(self) -> None:
+        for kind, message in self.warnings.items():
+            warnings.warn(message, BoundaryWarning if kind == "boundary" else ConvergenceWarning, stacklevel=4)
+
+    @in_float64
+    def trace_answers(self, log: Responses, smooth: bool = False) -> dict[str, np.ndarray]:
+        """The trace's columns in the log's own order of answers, history included."""
+        draws, constants = self.on_device
+        rows = encode(log, self.model.inputs(self.context), self.context)
+        traced = tracing.trace(self.model.structure, draws, constants, log, rows)
+        traced = {name: traced[name] for name in COLUMN_ORDER if name in traced}
+        return traced | self._smoothed(log) if smooth else traced
+
+    def _smoothed(self, log: Responses) -> dict[str, np.ndarray]:
+        draws, constants = jax.device_get(self.on_device)
+        count = len(next(iter(draws.values())))
+        mean: dict[str, Any] = {}
+        for draw in range(count):
+            values = constants | {name: each[draw] for name, each in draws.items()}
+            parts = [self.model.smooth(values, part, self.context) for part in log.blocks(tracing.BLOCK_ANSWERS)]
+            whole = tracing.moments({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+            mean = {name: mean.get(name, 0) + column / count for name, column in whole.items()}
+        return tracing.from_moments(mean, np)
+
+    @cached_property
+    @in_float64
+    def on_device(self) -> tuple[Values, Values]:
+        """The draws that scoring averages over, thinned evenly and padded, and the constants."""
+        thinned = {}
+        for name, draws in self.draws.items():
+            kept = np.linspace(0, len(draws) - 1, min(len(draws), TRACED_DRAWS)).astype(int)
+            thinned[name] = draws[kept]
+            if draws.ndim > 1:
+                thinned[name] = np.pad(thinned[name], ((0, 0), (0, round_up(draws.shape[1]) - draws.shape[1])), "edge")
+        return jax.device_put((thinned, dict(self.context.constants)))
+
+    def to_saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """The fit as JSON content and named arrays."""
+        content = {
+            "model": self.model.name,
+            "settings": {each.name: encode_setting(getattr(self.model, each.name)) for each in fields(self.model)},
+            "method": self.method,
+            "labels": {dim: labels.tolist() for dim, labels in self.context.labels.items()},
+            "facts": dict(self.context.facts),
+            "log_likelihood": self.log_likelihood,
+            "record": dict(self.record),
+            "warnings": dict(self.warnings),
+        }
+        groups = {"draws": self.draws, "constants": self.context.constants, "extras": self.extras}
+        groups |= {f"table {dim}": table for dim, table in self.tables.items()}
+        content["arrays"] = {group: list(members) for group, members in groups.items()}
+        arrays = {f"{group}:{name}": np.asarray(a) for group, members in groups.items() for name, a in members.items()}
+        return content, arrays
+
+    @classmethod
+    def from_saved(cls, model_class: type[Model], content: Mapping[str, Any], arrays: Mapping[str, Any]) -> Fit:
+        model = model_class(**{name: decode_setting(value) for name, value in content["settings"].items()})
+        groups = {group: {n: arrays[f"{group}:{n}"] for n in names} for group, names in content["arrays"].items()}
+        labels = {dim: pd.Index(names) for dim, names in content["labels"].items()}
+        context = Context(labels, groups.pop("constants"), content["facts"])
+        draws, extras = groups.pop("draws"), groups.pop("extras")
+        tables = {group.removeprefix("table "): table for group, table in groups.items()}
+        figures = content["log_likelihood"], content["record"], content["warnings"]
+        return cls(model, content["method"], context, draws, tables, *figures, extras)
+
+
+def counts_of(log: Responses) -> dict[str, Any]:
+    return {"answers": log.size, "learners": len(log.learner)}
+
+
+def _with_history(log: Source, history: Source | None) -> Responses:
+    log = read(log)
+    if history is None or (isinstance(history, pd.DataFrame) and history.empty):
+        return log
+    if not log.reported.all():
+        raise DataError("this log already carries its history, from `split`; more would count answers twice")
+    return log.after(read(history))

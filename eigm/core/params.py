@@ -1,0 +1,246 @@
+"""A model's parameters: their shape, constraint, prior and scale.
+
+Three scales meet here. Models compute with *values*, on the natural scale. Priors and `model.objective` use
+*unconstrained* numbers. Optimisers and samplers move in *whitened* coordinates, in which the starting point is
+0 and a unit is about one standard error.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from eigm.data.lanes import pad, round_up
+from eigm.errors import listed
+
+Link = Literal["real", "positive", "probability", "correlation"]
+Values = dict[str, Any]
+
+LONGEST_MOVE = 3.0  # in unconstrained units; a longer step tends to land on a plateau
+
+
+def static(default: Any = None) -> Any:
+    """A dataclass field that is structure under `jit`, not data."""
+    return field(default=default, metadata={"static": True})
+
+
+class Normal(NamedTuple):
+    """A normal prior on the unconstrained scale."""
+
+    loc: Any
+    scale: Any
+
+    def log_prob(self, x: jax.Array) -> jax.Array:
+        return -(((x - self.loc) / self.scale) ** 2) / 2 - jnp.log(self.scale) - np.log(2 * np.pi) / 2
+
+
+class Pooled(NamedTuple):
+    """A normal prior on the unconstrained scale whose spread `<name>_sd` and mean `<name>_mean` are estimated.
+
+    `spread` is the prior of the spread's logarithm. Without a prior for the `mean`, the mean is 0.
+    """
+
+    spread: Normal
+    mean: Normal | None = None
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Param:
+    """One parameter: a number, or one number for each label of `dim`.
+
+    Attributes:
+        value: Where the fit starts, or the value held where `free` is false.
+        prior: `Normal`, `Pooled`, a NumPyro distribution of the value, or `None` for flat.
+        information: The log-likelihood's expected curvature in the unconstrained number. It sets the scale,
+            and for a pooled parameter the Laplace term that keeps its spread from collapsing.
+        upper: A probability's upper bound.
+        below_complement_of: Another probability, with which this one must sum to less than 1.
+        at_bound: Where maximum likelihood is known to have no finite answer.
+    """
+
+    value: Any
+    prior: Any = None
+    information: Any = 1.0
+    free: Any = True
+    upper: Any = 1.0
+    at_bound: Any = False
+    padding: Any = False
+    link: Link = static("real")
+    dim: str | None = static()
+    below_complement_of: str | None = static()
+
+    @classmethod
+    def unless_given(cls, given: float | None, start: Any, prior: Any, information: Any, **rest: Any) -> Param:
+        """A parameter that is held at a setting's number, or estimated when the setting is `None`."""
+        return cls(start if given is None else given, prior, information, free=given is None, **rest)
+
+
+def to_value(link: Link, unconstrained: Any, upper: Any = 1.0, xp: Any = jnp) -> Any:
+    match link:
+        case "positive":
+            return xp.exp(unconstrained)
+        case "probability":
+            return upper / (1 + xp.exp(-xp.clip(unconstrained, -60, 35)))
+        case "correlation":
+            return xp.tanh(unconstrained)
+    return unconstrained
+
+
+def to_unconstrained(link: Link, value: Any, upper: Any = 1.0, xp: Any = jnp) -> Any:
+    match link:
+        case "positive":
+            return xp.log(xp.maximum(value, 1e-30))
+        case "probability":
+            share = xp.clip(value / xp.maximum(upper, 1e-30), 1e-30, 1 - 1e-15)
+            return xp.log(share / (1 - share))
+        case "correlation":
+            return xp.arctanh(xp.clip(value, -1 + 1e-15, 1 - 1e-15))
+    return value
+
+
+def link_slope(link: Link, value: Any, upper: Any = 1.0) -> Any:
+    """The derivative of a value by its unconstrained number."""
+    match link:
+        case "positive":
+            return value
+        case "probability":
+            return value * (1 - value / upper)
+        case "correlation":
+            return 1 - value**2
+    return 1.0
+
+
+def upper_bound(param: Param, values: Mapping[str, Any], xp: Any = jnp) -> Any:
+    if param.below_complement_of is None:
+        return param.upper
+    return xp.minimum(param.upper, 1 - values[param.below_complement_of])
+
+
+def unconstrained_start(params: Mapping[str, Param], xp: Any = jnp) -> Values:
+    values = {name: param.value for name, param in params.items()}
+    return {
+        name: to_unconstrained(param.link, param.value, upper_bound(param, values, xp), xp)
+        for name, param in params.items()
+    }
+
+
+def constrain(params: Mapping[str, Param], unconstrained: Values) -> Values:
+    values: Values = {}
+    for name in sorted(params, key=lambda name: params[name].below_complement_of is not None):
+        param = params[name]
+        value = to_value(param.link, unconstrained[name], upper_bound(param, values))
+        values[name] = jnp.where(param.free | param.padding, value, param.value)
+    return values
+
+
+def pooled_prior(name: str, unconstrained: Values) -> Normal:
+    return Normal(unconstrained.get(f"{name}_mean", 0.0), jnp.exp(unconstrained[f"{name}_sd"]))
+
+
+def log_priors(params: Mapping[str, Param], unconstrained: Values, values: Values, jacobian: bool) -> Values:
+    """Each entry's log prior. With `jacobian`, a prior on the value becomes a density of the unconstrained."""
+    terms = {}
+    for name, param in params.items():
+        prior = pooled_prior(name, unconstrained) if isinstance(param.prior, Pooled) else param.prior
+        if isinstance(prior, Normal):
+            term = prior.log_prob(unconstrained[name])
+        else:
+            upper = upper_bound(param, values)
+            # A held value may lie outside the prior's support, and would spoil the gradient.
+            value = jnp.where(param.free, values[name], to_value(param.link, 0.0, upper))
+            term = 0.0 if prior is None else prior.log_prob(value)
+            if jacobian:
+                term += jnp.log(link_slope(param.link, value, upper))
+        terms[name] = jnp.where(param.free, term, 0.0)
+    return terms
+
+
+def precision(param: Param) -> Any:
+    """The posterior's expected curvature in a parameter that is not pooled."""
+    return param.information + (param.prior.scale**-2 if isinstance(param.prior, Normal) else 0.1)
+
+
+def unwhiten(params: Mapping[str, Param], whitened: Values) -> tuple[Values, Values]:
+    """The unconstrained numbers, and the part of each entry's log Jacobian that is not constant.
+
+    A pooled entry is measured from where pooling would put it, in units of its expected posterior deviation.
+    That is the centred parametrisation where data are dense, and the non-centred one where they are sparse.
+    The Jacobian is then Laplace's term, so the joint mode does not collapse the spread.
+    """
+    start = unconstrained_start(params)
+    unconstrained, log_jacobian = {}, {}
+    for name in sorted(params, key=lambda name: isinstance(params[name].prior, Pooled)):
+        param = params[name]
+        step = jnp.where(param.free, whitened[name], 0.0)
+        if isinstance(param.prior, Pooled):
+            mean, spread = pooled_prior(name, unconstrained)
+            shrink = 1 / (1 + param.information * spread**2)
+            deviation = spread * jnp.sqrt(shrink)
+            unconstrained[name] = start[name] + shrink * (mean - start[name]) + deviation * step
+            log_jacobian[name] = jnp.where(param.free, jnp.log(deviation), 0.0)
+        else:
+            unconstrained[name] = start[name] + step / jnp.sqrt(precision(param))
+    return unconstrained, log_jacobian
+
+
+def longest_move(param: Param) -> np.ndarray:
+    """The longest step that an optimiser should take in each whitened entry."""
+    return LONGEST_MOVE * np.sqrt(param.information + 1 if isinstance(param.prior, Pooled) else precision(param))
+
+
+def with_priors(params: Mapping[str, Param], priors: Any) -> dict[str, Param]:
+    """The parameters under a model's `priors=`, with each pooled one's mean and spread added."""
+    complete: dict[str, Param] = {}
+    for name, param in params.items():
+        if priors == "flat" or name in (priors or ()):
+            prior = "flat" if priors == "flat" else priors[name]
+            param = replace(param, prior=None if isinstance(prior, str) else prior)
+        complete[name] = param
+        if isinstance(param.prior, Pooled):
+            complete |= _hyperparameters(name, params)
+    if isinstance(priors, Mapping):
+        if unknown := priors.keys() - complete.keys():
+            raise ValueError(f"priors= names {listed(sorted(unknown))}; the parameters are {listed(complete, 30)}")
+        for name in priors.keys() - params.keys():
+            complete[name] = replace(complete[name], prior=None if isinstance(priors[name], str) else priors[name])
+    return complete
+
+
+def _hyperparameters(name: str, params: Mapping[str, Param]) -> dict[str, Param]:
+    param = params[name]
+    spread = np.exp(param.prior.spread.loc)
+    start, information, free = np.broadcast_arrays(
+        unconstrained_start(params, np)[name], param.information, param.free
+    )
+    weight = free * information / (1 + information * spread**2)
+    found = {}
+    if param.prior.mean is not None:
+        mean = (np.sum(weight * start) + param.prior.mean.loc) / (np.sum(weight) + 1)
+        found[f"{name}_mean"] = Param(mean, param.prior.mean, np.sum(weight), free.any())
+    reliable = 2 * np.sum((weight * spread**2) ** 2)
+    found[f"{name}_sd"] = Param(spread, param.prior.spread, reliable, free.any(), link="positive")
+    return found
+
+
+def padded(param: Param, count: int | None) -> Param:
+    """The parameter as arrays. With a `count` of labels, padding follows them: the first is the population."""
+    kinds = {"value": float, "information": float, "upper": float, "free": bool, "at_bound": bool}
+    shape = () if count is None else (count,)
+    arrays = {name: np.full(shape, getattr(param, name), kind) for name, kind in kinds.items()}
+    prior = param.prior
+    if count is None:
+        arrays["padding"] = np.zeros((), bool)
+    else:
+        size = round_up(count + 1)
+        fills = {"value": arrays["value"].mean(), "upper": arrays["upper"].max()}
+        arrays = {name: pad(array, size, fills.get(name, 0)) for name, array in arrays.items()}
+        arrays["padding"] = (np.arange(size) >= count) & arrays["free"].any()
+        if isinstance(prior, Normal):
+            prior = Normal(*(pad(np.full(shape, part, float), size, 1) for part in prior))
+    return replace(param, prior=jax.tree.map(lambda leaf: np.array(leaf, float), prior), **arrays)

@@ -1,0 +1,82 @@
+"""What a model's step reads of each answer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from eigm.data import cells
+from eigm.data.labels import Labels
+from eigm.data.responses import LABEL_ROLES, Responses
+from eigm.data.roles import ROLES, plain
+from eigm.errors import DataError
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Context:
+    """What a fit takes from its training log without estimating it.
+
+    `labels` names the entries of each dimension. `constants` reach the model's mathematics among its values.
+    `facts` are small JSON values that only the host reads.
+    """
+
+    labels: Mapping[str, pd.Index] = field(default_factory=dict)
+    constants: Mapping[str, np.ndarray] = field(default_factory=dict)
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Input(NamedTuple):
+    """One entry of a row.
+
+    A number is NaN where blank. A label is its position in `context.labels[name]`, or their count when the fit
+    never saw it. Components are the row's single skills as such positions, filled up with -1.
+    """
+
+    column: str  # a role, or any other column
+    kind: Literal["number", "label", "components"]
+    needed: str | None = None  # why the column cannot be absent, or a number blank
+
+
+def has_column(log: Responses, column: str) -> bool:
+    if column in ROLES and getattr(log, column) is not None:
+        return True
+    return plain(column) in map(plain, log.table.columns)
+
+
+def labels_in(log: Responses, column: str) -> Labels:
+    """A role's or a column's labels. An absent column is blank throughout."""
+    if column in LABEL_ROLES:
+        return getattr(log, column) or Labels.blank(log.size)
+    return Labels.of(log.column(column)) if has_column(log, column) else Labels.blank(log.size)
+
+
+def numbers_in(log: Responses, column: str) -> np.ndarray:
+    """A role's or a column's numbers. An absent column is blank throughout."""
+    if column in ROLES and getattr(log, column) is not None:
+        return getattr(log, column)
+    return cells.numbers(log.column(column)) if has_column(log, column) else np.full(log.size, np.nan)
+
+
+def encode(log: Responses, inputs: Mapping[str, Input], context: Context) -> Row:
+    """Each input as an array with one entry an answer."""
+    rows = {}
+    for name, (column, kind, needed) in inputs.items():
+        if needed and not has_column(log, column):
+            raise DataError(f"the log has no {column} column: {needed}")
+        if kind == "number":
+            rows[name] = numbers_in(log, column)
+            if needed and np.isnan(rows[name]).any():
+                row = log.table.index[log.table_row[np.isnan(rows[name])].min()]
+                raise DataError(f"row {row}, column {log.roles.get(column, column)!r} is blank: {needed}")
+        elif kind == "label":
+            rows[name] = labels_in(log, column).codes_in(context.labels[name])
+        else:
+            components = labels_in(log, column).components()
+            rows[name] = np.where(components.codes < 0, -1, components.codes_in(context.labels[name]))
+    return rows

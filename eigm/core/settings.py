@@ -1,0 +1,52 @@
+"""A model's settings as JSON values. A distribution is a name and numbers."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+
+def encode_setting(value: Any) -> Any:
+    if value is None or isinstance(value, str | bool | int | float):
+        return value
+    if isinstance(value, Mapping):
+        return {"mapping": {key: encode_setting(each) for key, each in value.items()}}
+    if isinstance(value, tuple | list):
+        return [encode_setting(each) for each in value]
+    if hasattr(value, "__array__"):
+        return np.asarray(value).tolist()
+    if hasattr(value, "ppf") and hasattr(value, "dist"):
+        return {"scipy": value.dist.name, "args": encode_setting(value.args), "keywords": encode_setting(value.kwds)}
+    if type(value).__module__.startswith("numpyro.distributions") and hasattr(value, "log_prob"):
+        names = [name for name in inspect.signature(type(value).__init__).parameters if name != "validate_args"]
+        return {"numpyro": type(value).__name__, "keywords": encode_setting({n: getattr(value, n) for n in names[1:]})}
+    raise ValueError(f"{value!r} cannot be saved as a name and numbers; use a plain NumPyro or SciPy distribution")
+
+
+def decode_setting(value: Any) -> Any:
+    if isinstance(value, list):
+        return tuple(decode_setting(each) for each in value)
+    if not isinstance(value, dict):
+        return value
+    if "mapping" in value:
+        return {key: decode_setting(each) for key, each in value["mapping"].items()}
+    keywords = decode_setting(value["keywords"])
+    if "scipy" in value:
+        return scipy_distribution(value["scipy"])(*decode_setting(value["args"]), **keywords)
+
+    from numpyro import distributions
+
+    kind = getattr(distributions, value["numpyro"])
+    if not (isinstance(kind, type) and issubclass(kind, distributions.Distribution)):
+        raise ValueError(f"NumPyro has no distribution {value['numpyro']!r}")
+    return kind(**keywords)
+
+
+def scipy_distribution(name: str) -> Any:
+    from scipy import stats
+
+    found = getattr(stats, name, None)
+    if not isinstance(found, stats.rv_continuous):
+        raise ValueError(f"scipy.stats has no continuous distribution {name!r}")
+    return found

@@ -1,0 +1,1 @@
+"""Tables of answers as integer codes, packed for JAX. Nothing here imports JAX."""

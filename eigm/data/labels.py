@@ -1,0 +1,113 @@
+"""Text labels held as integer codes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+SKILL_JOINER = "~~"
+
+
+def label_text(value: Any) -> str:
+    """A cell as a label. A blank is the empty label, and 7.0 is 7, as pandas spells it beside a blank."""
+    if isinstance(value, str):
+        return value.strip()
+    if pd.isna(value):
+        return ""
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    return str(value)
+
+
+def skill_components(skill: str) -> list[str]:
+    """The single skills in a combination, sorted. A blank skill is one skill."""
+    return sorted({part.strip() for part in skill.split(SKILL_JOINER)} - {""}) or [""]
+
+
+def skill_text(value: Any) -> str:
+    """A cell as a skill label, so that `b~~a` and `a~~b` are the same."""
+    text = label_text(value)
+    return SKILL_JOINER.join(skill_components(text)) if SKILL_JOINER in text else text
+
+
+def _factorize(cells: Any) -> tuple[np.ndarray, pd.Index]:
+    """`pd.factorize`, hashing text once for each run where it comes in runs, as learners usually do."""
+    if cells.dtype == "str" and len(cells) > 50_000 and (cells[1:200] == cells[:199]).mean() > 0.8:
+        starts = np.r_[0, np.flatnonzero(cells[1:] != cells[:-1]) + 1]
+        codes, values = cells.take(starts).factorize()
+        return np.repeat(codes.astype(np.int32), np.diff(starts, append=len(cells))), pd.Index(values)
+    codes, values = cells.factorize()
+    return codes, pd.Index(values)
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    """`names[codes]` is each answer's label. Every name is used."""
+
+    codes: np.ndarray  # [answers], int32
+    names: pd.Index
+
+    @classmethod
+    def of(cls, column: pd.Series | pd.Index, text: Callable[[Any], str] = label_text) -> Labels:
+        """Code a column, with names in order of first appearance."""
+        codes, values = _factorize(column.array)
+        if pd.api.types.is_integer_dtype(values) and codes.min(initial=0) == 0:
+            return cls(codes.astype(np.int32, copy=False), values.astype("str"))
+        names = values.tolist()
+        tidy = str.strip if text is label_text else text
+        if values.dtype == "str" and codes.min(initial=0) == 0 and names == list(map(tidy, names)):
+            return cls(codes.astype(np.int32, copy=False), values)
+        names = list(map(text, names))
+        if codes.min(initial=0) < 0:
+            names.append("")  # a missing cell's code, -1, points here
+        merged, distinct = pd.factorize(pd.Index(names, dtype="str"))
+        return cls(merged.astype(np.int32)[codes], distinct)
+
+    @classmethod
+    def blank(cls, size: int) -> Labels:
+        return cls(np.zeros(size, np.int32), pd.Index([""], dtype="str"))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def reorder(self, order: np.ndarray) -> Labels:
+        """The same answers in another order."""
+        return Labels(self.codes[order], self.names)
+
+    def take(self, answers: np.ndarray | slice) -> Labels:
+        """Some answers' labels, less the names that they do not use."""
+        codes = self.codes[answers]
+        used = np.zeros(len(self), bool)
+        used[codes] = True
+        return Labels((np.cumsum(used, dtype=np.int32) - 1)[codes], self.names[used])
+
+    def followed_by(self, other: Labels) -> Labels:
+        names = self.names.append(other.names).unique()
+        return Labels(np.concatenate([self.codes, other.codes_in(names)]), names)
+
+    def codes_in(self, names: pd.Index) -> np.ndarray:
+        """Each answer's position in `names`, or `len(names)` for a label that is not there."""
+        if names is self.names:
+            return self.codes
+        position = names.get_indexer(self.names)
+        return np.where(position < 0, len(names), position).astype(np.int32)[self.codes]
+
+    def text(self) -> pd.Index:
+        return self.names.take(self.codes)
+
+    def counts(self, weights: np.ndarray | None = None) -> np.ndarray:
+        """For each name, the number of its answers or the sum of their weights."""
+        return np.bincount(self.codes, weights, minlength=len(self))
+
+    def components(self) -> Labels:
+        """For skills: the single skills of each answer, `[answers, most]`, with -1 where it has fewer."""
+        parts = [skill_components(name) for name in self.names.tolist()]
+        single = Labels.of(pd.Index([part for some in parts for part in some], dtype="str"))
+        sizes = np.array([len(some) for some in parts])
+        codes = np.full((len(parts), sizes.max()), -1, np.int32)
+        codes[np.arange(sizes.max()) < sizes[:, None]] = single.codes
+        return Labels(codes[self.codes], single.names)

@@ -1,0 +1,1 @@
+"""Optimisers, quadrature and samplers. Nothing here knows a model or a table."""

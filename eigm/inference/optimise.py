@@ -1,0 +1,189 @@
+"""Minimisation: a quasi-Newton search for one problem or a batch, and a loop for users' optimisers.
+
+A loss is a module-level function `loss(x, data)`, so that its compiled code serves the next data set. `x` is
+a vector, scaled so that a unit is about one standard error.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+
+from eigm.inference.compiled import entry_point
+from eigm.inference.directions import scale_by_bfgs
+
+Loss = Callable[[jax.Array, Any], jax.Array]
+# (x[problems, size], data, running[problems]) -> losses and gradients; stopped problems may be skipped.
+BatchLoss = Callable[[jax.Array, Any, jax.Array], tuple[jax.Array, jax.Array]]
+
+RUNNING, CONVERGED, STUCK = 0, 1, 2
+LARGEST_DENSE = 64  # above this many parameters, L-BFGS takes over from BFGS
+EVALUATIONS_PER_CALL = 100  # the host looks in this often, so that Ctrl-C is heard
+
+
+class Solution(NamedTuple):
+    x: np.ndarray
+    loss: Any
+    steps: Any
+    converged: Any
+
+
+class Search(NamedTuple):
+    """A quasi-Newton descent with a weak Wolfe line search, advanced one evaluation at a time.
+
+    With a single place where the loss is evaluated it is compiled once, and in a batch no problem waits for
+    another's line search.
+    """
+
+    x: jax.Array
+    loss: jax.Array
+    gradient: jax.Array
+    direction: jax.Array
+    step: jax.Array  # the next trial is x + step * direction
+    longest: jax.Array  # the trial is never longer than this
+    memory: Any
+    calm: jax.Array  # moves in a row after which little gain was expected
+    evaluations: jax.Array
+    status: jax.Array
+
+
+def _rule(size: int) -> optax.GradientTransformation:
+    return scale_by_bfgs() if size <= LARGEST_DENSE else optax.scale_by_lbfgs(memory_size=12)
+
+
+def begin(x: jax.Array) -> Search:
+    zero, none = jnp.zeros((), x.dtype), jnp.zeros((), jnp.int32)
+    flat = jnp.zeros_like(x)
+    return Search(x, zero + jnp.inf, flat, flat, zero, zero, _rule(len(x)).init(x), none, none, none)
+
+
+def _absorb(search: Search, loss: jax.Array, gradient: jax.Array, limit: jax.Array, tolerance: Any) -> Search:
+    """Take in the loss at the trial point, and choose the next trial. `limit` caps each coordinate's move."""
+    slope = jnp.sum(search.gradient * search.direction)
+    small = tolerance * (1 + jnp.abs(jnp.minimum(loss, search.loss)))
+    finite = jnp.isfinite(loss) & jnp.isfinite(gradient).all()
+    fell = finite & (loss <= search.loss + 1e-4 * search.step * slope)
+    flattened = jnp.sum(gradient * search.direction) >= 0.9 * slope
+
+    def move() -> Search:
+        x = search.x + search.step * search.direction
+        scaled, memory = _rule(len(x)).update(gradient, search.memory, x)
+        # Where the loss curves downward, the memory may point uphill.
+        direction = -jnp.where(jnp.sum(scaled * gradient) > 0, scaled, gradient)
+        longest = 1 / jnp.maximum(jnp.max(jnp.abs(direction) / limit), 1e-6)
+        gain = -jnp.sum(gradient * direction) / 2
+        calm = jnp.where(gain <= small, search.calm + 1, 0)
+        status = jnp.where((calm >= 3) | (gain <= 1e-4 * small), CONVERGED, RUNNING).astype(jnp.int32)
+        step = jnp.minimum(1, longest)
+        return Search(x, loss, gradient, direction, step, longest, memory, calm, search.evaluations, status)
+
+    def retry() -> Search:
+        parabola = -slope * search.step / (2 * (loss - search.loss - slope * search.step))
+        shorter = search.step * jnp.clip(jnp.where(finite, parabola, 0), 0.1, 0.5)
+        step = jnp.where(fell, jnp.minimum(4 * search.step, search.longest), shorter)
+        hopeless = ~(-slope * step > 1e-4 * small) & ~fell
+        ending = jnp.where(jnp.isfinite(search.loss) & (-slope <= 1e4 * small), CONVERGED, STUCK)
+        status = jnp.where(hopeless, ending, RUNNING).astype(jnp.int32)
+        return search._replace(step=step, longest=jnp.where(fell, search.longest, step), status=status)
+
+    moved = lax.cond(fell & (flattened | (search.step >= search.longest)), move, retry)
+    return moved._replace(evaluations=search.evaluations + 1)
+
+
+def descend(loss: Callable[[jax.Array], jax.Array], search: Search, limit: Any, tolerance: Any, until: Any) -> Search:
+    """Advance a search until it stops or has made `until` evaluations."""
+
+    def evaluate(search: Search) -> Search:
+        value, gradient = jax.value_and_grad(loss)(search.x + search.step * search.direction)
+        return _absorb(search, value, gradient, limit, tolerance)
+
+    return lax.while_loop(lambda s: (s.status == RUNNING) & (s.evaluations < until), evaluate, search)
+
+
+_begin = entry_point(begin)
+_begin_each = entry_point(jax.vmap(begin))
+
+
+@partial(entry_point, static_argnums=0)
+def _descend(loss: Loss, data: Any, search: Search, limit: Any, tolerance: Any, until: Any) -> Search:
+    return descend(lambda x: loss(x, data), search, limit, tolerance, until)
+
+
+@partial(entry_point, static_argnums=0)
+def _descend_each(loss: BatchLoss, data: Any, search: Search, limit: Any, tolerance: Any, until: Any) -> Search:
+    def running(search: Search) -> jax.Array:
+        return (search.status == RUNNING) & (search.evaluations < until)
+
+    def evaluate(search: Search) -> Search:
+        active = running(search)
+        values, gradients = loss(search.x + search.step[:, None] * search.direction, data, active)
+        moved = jax.vmap(_absorb, (0, 0, 0, 0, None))(search, values, gradients, limit, tolerance)
+        return jax.tree.map(lambda new, old: jnp.where(active, new.T, old.T).T, moved, search)
+
+    return lax.while_loop(lambda search: running(search).any(), evaluate, search)
+
+
+def _run(advance: Callable[[Search, int], Search], search: Search, max_steps: int) -> Solution:
+    for done in range(0, max_steps, EVALUATIONS_PER_CALL):
+        search = advance(search, min(done + EVALUATIONS_PER_CALL, max_steps))
+        if (np.asarray(search.status) != RUNNING).all():
+            break
+    x, loss, steps, status = jax.device_get((search.x, search.loss, search.evaluations, search.status))
+    return Solution(x, loss, steps, status == CONVERGED)
+
+
+def minimise(loss: Loss, data: Any, x: np.ndarray, limit: Any, tolerance: float, max_steps: int) -> Solution:
+    """Minimise by BFGS, or by L-BFGS when `x` is long."""
+    return _run(lambda s, until: _descend(loss, data, s, limit, tolerance, until), _begin(x), max_steps)
+
+
+def minimise_each(
+    loss: BatchLoss, data: Any, x: np.ndarray, limit: Any, tolerance: float, max_steps: int
+) -> Solution:
+    """Minimise independent problems at once, one to a row of `x`, each stopping by its own convergence."""
+    return _run(lambda s, until: _descend_each(loss, data, s, limit, tolerance, until), _begin_each(x), max_steps)
+
+
+def gradient_at(loss: Loss, data: Any, x: np.ndarray) -> np.ndarray:
+    """The loss's gradient, as the first evaluation of a search, so that nothing more is compiled."""
+    return np.asarray(_descend(loss, data, _begin(x), np.ones_like(x), 0.0, 1).gradient)
+
+
+def follow(
+    optimizer: Any,
+    loss: Callable[[jax.Array], jax.Array],
+    x: jax.Array,
+    information: Any,
+    tolerance: Any,
+    max_steps: Any,
+) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+    """Apply a user's optax optimiser until the gain that the gradient promises is small.
+
+    `information` is the loss's rough curvature in each coordinate. Returns the fields of a `Solution`.
+    """
+    optimizer = optax.with_extra_args_support(optimizer)
+
+    def step(carry: Any) -> Any:
+        x, _, steps, _, state = carry
+        value, gradient = jax.value_and_grad(loss)(x)
+        updates, state = optimizer.update(gradient, state, x, value=value, grad=gradient, value_fn=loss)
+        converged = jnp.sum(gradient**2 / information) <= 1e-2 * tolerance * (1 + jnp.abs(value))
+        return jnp.where(converged | ~jnp.isfinite(updates).all(), x, x + updates), value, steps + 1, converged, state
+
+    start = (x, jnp.zeros((), x.dtype), 0, False, optimizer.init(x))
+    return lax.while_loop(lambda carry: ~carry[3] & (carry[2] < max_steps), step, start)[:4]
+
+
+@partial(entry_point, static_argnums=(0, 1))
+def _follow(optimizer: Any, loss: Loss, data: Any, x: Any, tolerance: Any, max_steps: Any) -> Any:
+    return follow(optimizer, lambda x: loss(x, data), x, 1.0, tolerance, max_steps)
+
+
+def minimise_with(optimizer: Any, loss: Loss, data: Any, x: np.ndarray, tolerance: float, max_steps: int) -> Solution:
+    """Minimise with a user's optax optimiser."""
+    return Solution(*jax.device_get(_follow(optimizer, loss, data, x, tolerance, max_steps)))

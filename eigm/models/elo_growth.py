@@ -1,0 +1,215 @@
+"""The Elo-informed growth model (Sigfrid et al., section 3.2)."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import lax
+from scipy.special import expit, logit, ndtri
+
+from eigm.core.estimation import boundary_warning
+from eigm.core.fit import Fit, counts_of
+from eigm.core.model import Model
+from eigm.core.objective import Objective, own_copy
+from eigm.core.params import Normal, Values
+from eigm.core.rows import Context, Input, Row, encode
+from eigm.core.settings import encode_setting, scipy_distribution
+from eigm.core.tracing import State
+from eigm.data.lanes import pad
+from eigm.data.read import Source, read
+from eigm.data.responses import Responses
+from eigm.errors import listed
+from eigm.inference import local
+from eigm.inference.compiled import in_float64
+from eigm.inference.logistic import log_bernoulli_of
+from eigm.inference.methods import MAP, ML, Method, PointEstimate
+from eigm.models import ranks
+from eigm.models.elo import NEEDS_DIFFICULTIES, elo_step
+from eigm.models.growth_curve import PRIOR_SCALES, Cohort, Priors
+
+K_GRID = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1.0, 1.25, 1.5)
+BANDWIDTH_GRID = (0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 9.0, 14.0)
+FOLDS = 5
+NO_INFORMATION = 1e-3  # the curvature left at an estimate that has run off to a bound
+
+
+@dataclass(frozen=True, repr=False)
+class EloGrowth(Model):
+    """Elo ranks the learners, and a distribution fitted at each iteration turns a rank into an ability.
+
+    `ability = mean[t] + sd[t] z`, where `z` is the quantile of the learner's Elo rating among the training
+    learners at iteration `t`.
+
+    Attributes:
+        k: Elo's step. `None` chooses it by how well held-out training learners' answers are predicted.
+        bandwidth: The deviation, in iterations, of the kernel that smooths the curve. `None` chooses it.
+        distribution: The abilities' shape: "normal", the name of one in `scipy.stats`, or a SciPy or NumPyro
+            distribution.
+    """
+
+    k: float | None = 0.5
+    bandwidth: float | None = 2.0
+    distribution: Any = field(default="normal", hash=False)
+
+    name = "elo-growth"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require("k", least=0, open=True)
+        self.require("bandwidth", least=0, open=True)
+        if hasattr(self.distribution, "ppf") and not hasattr(self.distribution, "dist"):
+            object.__setattr__(self, "distribution", self.distribution())  # SciPy's, with default parameters
+        try:
+            encode_setting(self.distribution)
+            usable = np.all(np.diff(self.quantile(np.array([0.1, 0.5, 0.9]))) > 0)
+        except (TypeError, AttributeError, NotImplementedError):
+            usable = False
+        if not usable:
+            raise ValueError(f"distribution has no quantile function, or lacks parameters: {self.distribution!r}")
+        self._priors(flat=False)
+
+    def quantile(self, share: np.ndarray) -> np.ndarray:
+        shape = self.distribution
+        if isinstance(shape, str):
+            return ({"normal": ndtri, "logistic": logit}.get(shape.lower()) or scipy_distribution(shape).ppf)(share)
+        return np.asarray(shape.ppf(share) if hasattr(shape, "ppf") else shape.icdf(share), float)
+
+    def inputs(self, context: Context) -> dict[str, Input]:
+        return {"difficulty": Input("difficulty", "number", NEEDS_DIFFICULTIES)}
+
+    # Fitting: section 3.2.1.
+
+    def estimate(self, log: Responses, method: Method, seed: int) -> Fit:
+        assert isinstance(method, PointEstimate)
+        flat = isinstance(method, ML) or self.priors == "flat"
+        cohort, priors, start, k, bandwidths, settings = self._set_up(log, method, flat, seed)
+        before, after = cohort.ratings(start, k)
+        ranking = cohort.rank(before, bandwidths, self.quantile)
+        elo_curve, windows = cohort.windows(after, bandwidths, priors)
+        points = cohort.with_z(ranking.z)
+        lines = cohort.fit(cohort.rough_curve(elo_curve, windows, points), windows, points, method)
+        on_curve = cohort.log_likelihood(lines.coefficients, points)
+
+        count = cohort.iterations
+        someone_left = np.r_[cohort.n[1:], 0][:count] < cohort.n[:count]
+        ranked_again = None
+        if someone_left.any():
+            ratings = after[: cohort.ends[count]][np.repeat(someone_left, cohort.n[:count])]
+            ranked_again = ranks.rank(ratings, cohort.n[:count][someone_left], self.quantile)
+        constants = ranks.lookup_tables(ranking, ranked_again, someone_left) | {"iterations": np.array(count)}
+        context = Context({"iteration": pd.RangeIndex(1, count + 1)}, constants)
+
+        lines = local.Lines(*map(np.asarray, lines))
+        curve, total = lines.coefficients[:count], float(on_curve)
+        if ranked_again is not None and count < len(cohort.n):
+            last = curve[-1, 0] + curve[-1, 1] * ranked_again.z[-cohort.n[count - 1] :][: cohort.n[count]]
+            past = slice(cohort.ends[count], log.size)
+            p = expit(cohort.ratings(last, k, since=count)[0] - cohort.points.offset[past])
+            total += float(log_bernoulli_of(p, cohort.points.y[past], np).sum())
+
+        table = {"mean": curve[:, 0], "sd": curve[:, 1], "n": cohort.n[:count]}
+        scalars = {name: np.array([value], float) for name, value in settings.items()}
+        draws = {name: np.r_[table[name], table[name][-1]][None] for name in ("mean", "sd")} | scalars
+
+        first = cohort.points.y[: cohort.n[0]]
+        unbounded = ["start (every first answer is the same)"] if first.min() == 1 or first.max() == 0 else []
+        unbounded += [f"mean of iteration {t + 1}" for t in np.flatnonzero(lines.hessian[:count, 0, 0] < NO_INFORMATION)]
+        warnings = boundary_warning(unbounded) if flat else {}
+        if not lines.converged:
+            warnings["convergence"] = f"the curve did not converge in {lines.steps} steps; raise max_steps="
+        record = counts_of(log) | {"steps": int(lines.steps)}
+        return Fit(self, method.name, context, draws, {"iteration": table, "": scalars}, total, record, warnings)
+
+    def _priors(self, flat: bool) -> Priors:
+        if flat or self.priors == "flat":
+            return dict.fromkeys(PRIOR_SCALES)
+        given = self.priors if isinstance(self.priors, Mapping) else {}
+        if given.keys() - PRIOR_SCALES or any(p != "flat" and type(p).__name__ != "Normal" for p in given.values()):
+            raise ValueError(f"EloGrowth takes Normal priors for {listed(PRIOR_SCALES)}")
+        return {name: None if p == "flat" else Normal(float(p.loc), float(p.scale)) for name, p in given.items()}
+
+    def _set_up(self, log: Responses, method: PointEstimate, flat: bool, seed: int) -> tuple[Any, ...]:
+        cohort = Cohort.of(log, encode(log, self.inputs(Context()), Context())["difficulty"])
+        priors = self._priors(flat)
+        start, k, bandwidth = cohort.start(priors), self.k, self.bandwidth
+        if k is None or bandwidth is None:
+            fold = log.shuffled_learners(seed)[cohort.answer] % FOLDS
+            k, bandwidth = self._choose(cohort, fold, start, not flat)
+        settings = {"start": start, "k": k, "bandwidth": bandwidth}
+        return cohort, priors, start, float(k), cohort.bandwidths(bandwidth, not flat), settings
+
+    def _choose(self, cohort: Cohort, fold: np.ndarray, start: float, widen: bool) -> tuple[float, float]:
+        """The `k` and `bandwidth` under which each fold's answers are best predicted by the other folds' curve."""
+
+        def score(k: float, bandwidth: float) -> float:
+            before, after = cohort.ratings(start, k)
+            bandwidths = cohort.bandwidths(bandwidth, widen)
+            z = cohort.rank(before, bandwidths, self.quantile).z
+            curve, windows = cohort.windows(after, bandwidths, self._priors(flat=False))
+            points, total = cohort.with_z(z), 0.0
+            for held_out in range(FOLDS):
+                weight = pad(fold != held_out, len(points.weight))
+                curve = np.asarray(cohort.fit(curve, windows, points._replace(weight=weight), MAP()).coefficients)
+                total += float(cohort.log_likelihood(curve, points._replace(weight=points.weight & ~weight)))
+            return total
+
+        k, bandwidth = self.k or EloGrowth.k, self.bandwidth or EloGrowth.bandwidth
+        if self.k is None:
+            k = max(K_GRID, key=lambda k: score(k, bandwidth))
+        if self.bandwidth is None:
+            bandwidth = max(BANDWIDTH_GRID, key=lambda bandwidth: score(k, bandwidth))
+        return k, bandwidth
+
+    @in_float64
+    def objective(self, log: Source) -> Objective:
+        """The sum over iterations of their kernel-weighted log-likelihoods, in `mean` and `sd`, given the ranks."""
+        cohort, priors, start, k, bandwidths, _ = self._set_up(read(log).for_fitting(), MAP(), self.priors == "flat", 0)
+        before, after = cohort.ratings(start, k)
+        lines, windows = jax.tree.map(lambda leaf: leaf[: cohort.iterations], cohort.windows(after, bandwidths, priors))
+        data = {"windows": windows, "points": cohort.with_z(cohort.rank(before, bandwidths, self.quantile).z, float)}
+
+        def as_lines(params: Values) -> jax.Array:
+            return jnp.stack([params["mean"], params["sd"]], axis=1)
+
+        def log_likelihood(params: Values, data: Any) -> jax.Array:
+            data = jax.tree.map(jnp.asarray, data)
+            each = (as_lines(params), data["windows"])
+            return lax.map(lambda each: local.log_likelihood(*each, data["points"]), each).sum()
+
+        def log_prior(params: Values) -> jax.Array:
+            return own_copy(Normal(windows.prior_mean, windows.prior_precision**-0.5)).log_prob(as_lines(params)).sum()
+
+        return Objective({"mean": lines[:, 0], "sd": lines[:, 1]}, data, log_likelihood, log_prior, dict)
+
+    # Scoring: section 3.2.2.
+
+    def begin(self, values: Values, row: Row) -> State:
+        return {"learner": {"rating": values["start"], "ability": values["start"], "count": jnp.zeros((), int)}}
+
+    def predict(self, values: Values, state: State, row: Row) -> Row:
+        learner = state["learner"]
+        ability = _estimate(values, learner["rating"], learner["count"], "span_before", learner["ability"])
+        return {"p_correct": jax.nn.sigmoid(ability - row["difficulty"])}
+
+    def update(self, values: Values, state: State, row: Row, y: jax.Array) -> State:
+        learner = state["learner"]
+        rating, plain = (elo_step(learner[name], row["difficulty"], y, values["k"]) for name in ("rating", "ability"))
+        ability = _estimate(values, rating, learner["count"], "span_after", plain)
+        return {"learner": {"rating": rating, "ability": ability, "count": learner["count"] + 1}}
+
+    def describe(self, values: Values, state: State, row: Row) -> Row:
+        learner = state["learner"]
+        return {"ability": jnp.where(learner["count"] > 0, learner["ability"], values["mean"][0])}
+
+
+def _estimate(values: Values, rating: jax.Array, count: jax.Array, span: str, past_the_curve: jax.Array) -> jax.Array:
+    """`mean + sd z` at the iteration after `count` answers, plus any rating beyond the training learners'."""
+    t = jnp.minimum(count, values["iterations"] - 1)
+    z, excess = ranks.standing(rating, *values[span][t], values["knots"], values["knot_z"])
+    return jnp.where(count == t, values["mean"][t] + values["sd"][t] * z + excess, past_the_curve)
