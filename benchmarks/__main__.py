@@ -13,8 +13,15 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="run only the cases whose names start with one of these")
     parser.add_argument("--list", action="store_true", help="name the cases and stop")
     arguments = parser.parse_args()
-    modules = [import_module(f"benchmarks.cases.{module.name}") for module in pkgutil.iter_modules(cases.__path__)]
-    chosen = [case for module in modules for case in module.CASES if case.name.startswith(tuple(arguments.names or [""]))]
+    modules = [
+        import_module(f"benchmarks.cases.{module.name}") for module in pkgutil.iter_modules(cases.__path__)
+    ]
+    chosen = [
+        case
+        for module in modules
+        for case in module.CASES
+        if case.name.startswith(tuple(arguments.names or [""]))
+    ]
     if not chosen:
         parser.error("no case has such a name; see --list")
     if arguments.list:

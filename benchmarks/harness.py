@@ -58,7 +58,9 @@ def real(name: str) -> pd.DataFrame:
 def most_learners(frame: pd.DataFrame, column: str, round: int) -> pd.DataFrame:
     """The whole log in round 0, and afterwards a new one that lacks 1% of the learners."""
     learners = frame[column].unique()
-    left_out = np.random.default_rng(round).choice(learners, -(-len(learners) // 100) * (round > 0), replace=False)
+    left_out = np.random.default_rng(round).choice(
+        learners, -(-len(learners) // 100) * (round > 0), replace=False
+    )
     return frame[~frame[column].isin(left_out)].reset_index(drop=True)
 
 
@@ -72,7 +74,9 @@ def time_side(side: Side, logs: list[Path]) -> Timing:
             pd.read_pickle(log).to_csv(log.with_suffix(".csv"), index=False)
         logs = [log.with_suffix(".csv") for log in logs]
     command = [python, "-m", "benchmarks.worker", side.function, json.dumps(side.options), *logs]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, env=os.environ | {"EIGM_PEERS": str(PEERS)})
+    done = subprocess.run(
+        command, cwd=ROOT, capture_output=True, text=True, env=os.environ | {"EIGM_PEERS": str(PEERS)}
+    )
     if done.returncode:
         raise Unavailable(f"it failed: {done.stderr.strip().splitlines()[-1:]}")
     result = json.loads(done.stdout.splitlines()[-1])
@@ -97,7 +101,9 @@ def run(case: Case) -> bool:
         except Unavailable as reason:
             print(f"{case.name}: skipped, {reason}")
             return True
-        print(f"{f'{case.name} ({len(frame):,} rows)':<28}\n{'':<28}   first s    later s  peak MB        check")
+        print(
+            f"{f'{case.name} ({len(frame):,} rows)':<28}\n{'':<28}   first s    later s  peak MB        check"
+        )
         ours = time_side(case.ours, logs)
         print(_row(case.ours.name, ours), f"  {ours.later / len(frame) * 1e9:,.0f} ns a row", flush=True)
         for peer in case.peers:

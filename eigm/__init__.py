@@ -24,19 +24,24 @@ if TYPE_CHECKING:
     from eigm.models.elo import Elo as Elo
     from eigm.models.elo_growth import EloGrowth as EloGrowth
 
-_MODULES = {"simulate": "data.simulate"}
+_MODULES = {"simulate": "data.simulate", "plot": "report.plot"}
 _HOMES = {
     "read": "data.read",
     "Responses": "data.responses",
     "MAP": "inference.methods",
     "ML": "inference.methods",
     "EM": "inference.methods",
+    "NUTS": "inference.methods",
+    "Slice": "inference.methods",
+    "Tracker": "core.tracker",
+    "compare": "evaluation.comparison",
+    "Comparison": "evaluation.comparison",
     "Model": "core.model",
     "Fit": "core.fit",
     "load": "api.load",
 } | {name: f"models.{module}" for module, name in MODELS.values()}
 
-__all__ = ["BoundaryWarning", "ConvergenceWarning", "DataError", *_MODULES, *_HOMES]  # noqa: PLE0604
+__all__ = ["BoundaryWarning", "ConvergenceWarning", "DataError", *_MODULES, *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -13,7 +13,10 @@ def _ranked(frame):
     """Outcomes, difficulties, Elo before each answer and its z, each `[iterations, learners]`."""
     learner, names = pd.factorize(frame["learner"])
     order = np.lexsort((frame["order"].to_numpy(), learner))
-    y, d = (frame[name].to_numpy(float)[order].reshape(len(names), -1).T.copy() for name in ("correct", "difficulty"))
+    y, d = (
+        frame[name].to_numpy(float)[order].reshape(len(names), -1).T.copy()
+        for name in ("correct", "difficulty")
+    )
     elo = np.full(y.shape, brentq(lambda start: (y[0] - expit(start - d[0])).sum(), -30, 30))
     for t in range(1, len(y)):
         elo[t] = elo[t - 1] + K * (y[t - 1] - expit(elo[t - 1] - d[t - 1]))
@@ -42,7 +45,11 @@ def scipy_minimize(frame, gradient=False):
         curve = []
         for t in range(len(y)):
             weight = np.exp(-((np.arange(len(y))[:, None] - t) ** 2) / (2 * BANDWIDTH**2))
-            curve.append(minimize(loss, [elo[t].mean(), 1], (weight,), jac=gradient, bounds=[(None, None), (0, None)]).x)
+            curve.append(
+                minimize(
+                    loss, [elo[t].mean(), 1], (weight,), jac=gradient, bounds=[(None, None), (0, None)]
+                ).x
+            )
         return _log_likelihood(np.array(curve), y, d, z)
 
     return run

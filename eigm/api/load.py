@@ -14,4 +14,6 @@ def load(path: str | os.PathLike[str]) -> Fit:
     try:
         return Fit.from_saved(model_class(content["model"]), content, arrays)
     except (ValueError, TypeError, KeyError, AttributeError) as error:
-        raise DataError(f"{path} holds a model that this eigm cannot use, perhaps a newer one's: {error}") from error
+        raise DataError(
+            f"{path} holds a model that this eigm cannot use, perhaps a newer one's: {error}"
+        ) from error

@@ -12,6 +12,16 @@ if TYPE_CHECKING:
 MODELS = {
     "elo-growth": ("elo_growth", "EloGrowth"),
     "elo": ("elo", "Elo"),
+    "glicko": ("glicko", "Glicko"),
+    "glicko2": ("glicko", "Glicko2"),
+    "glmm": ("glmm", "GLMM"),
+    "dynamic-rasch": ("dynamic_rasch", "DynamicRasch"),
+    "afm": ("logistic", "AFM"),
+    "pfa": ("logistic", "PFA"),
+    "best-lr": ("logistic", "BestLR"),
+    "rasch": ("rasch", "Rasch"),
+    "bkt": ("bkt", "BKT"),
+    "kt-irt": ("kt_irt", "KTIRT"),
 }
 
 

@@ -16,7 +16,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-simulate_app = typer.Typer(help="Write a simulated log, with the truth it was drawn from.", no_args_is_help=True)
+simulate_app = typer.Typer(
+    help="Write a simulated log, with the truth it was drawn from.", no_args_is_help=True
+)
 app.add_typer(simulate_app, name="simulate")
 
 Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="The answers.", show_default=False)]
@@ -33,7 +35,9 @@ def fit(
     method: Annotated[str, typer.Option(help="map, ml, em, nuts or slice.")] = "map",
     settings: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="A model's setting, such as k=0.4; none estimates it."),
+        typer.Option(
+            "--set", metavar="NAME=VALUE", help="A model's setting, such as k=0.4; none estimates it."
+        ),
     ] = None,
     seed: Seed = 0,
     *,
@@ -54,7 +58,9 @@ def trace(
     model: Annotated[Path, typer.Argument(help="A fit saved by `eigm fit`.", show_default=False)],
     files: Files,
     output: TableOut = None,
-    history: Annotated[list[Path] | None, typer.Option(help="Earlier answers, used and not reported.")] = None,
+    history: Annotated[
+        list[Path] | None, typer.Option(help="Earlier answers, used and not reported.")
+    ] = None,
     smooth: Annotated[bool, typer.Option("--smooth", help="Add columns that see the whole history.")] = False,
     learners: Annotated[bool, typer.Option("--learners", help="One row a learner, not an answer.")] = False,
     *,
@@ -74,7 +80,9 @@ def trace(
 
 
 @app.command()
-def summary(model: Annotated[Path, typer.Argument(help="A fit saved by `eigm fit`.", show_default=False)]) -> None:
+def summary(
+    model: Annotated[Path, typer.Argument(help="A fit saved by `eigm fit`.", show_default=False)],
+) -> None:
     """Show a saved fit's estimates."""
     from eigm.api.load import load
 
@@ -95,7 +103,12 @@ def growth(
     """Learners whose abilities change; the true ability is in `reference`."""
     from eigm.data import simulate
 
-    _write(simulate.growth(learners, iterations, shape=shape, items=items, dropout=dropout, parts=parts, seed=seed), output)
+    _write(
+        simulate.growth(
+            learners, iterations, shape=shape, items=items, dropout=dropout, parts=parts, seed=seed
+        ),
+        output,
+    )
 
 
 @simulate_app.command()
@@ -114,7 +127,9 @@ def mastery(
     from eigm.data import simulate
 
     spreads = {"ability_sd": ability_sd, "difficulty_sd": difficulty_sd}
-    _write(simulate.mastery(learners, skills, answers, items=items, forget=forget, seed=seed, **spreads), output)
+    _write(
+        simulate.mastery(learners, skills, answers, items=items, forget=forget, seed=seed, **spreads), output
+    )
 
 
 def _check_output(output: Path | None, inputs: list[Path]) -> None:
@@ -141,6 +156,10 @@ def main() -> None:
         try:
             app()
         except (ValueError, OSError) as error:
-            cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+            cause = (
+                f"{error.filename}: {error.strerror}"
+                if isinstance(error, OSError) and error.filename
+                else error
+            )
             say(f"error: {' '.join(str(cause).splitlines())}")
             sys.exit(2)

@@ -68,7 +68,9 @@ def parse_settings(model: Any, pairs: list[str]) -> dict[str, Any]:
         name, equals, text = (part.strip() for part in pair.partition("="))
         name = name.replace("-", "_")
         if not equals or name not in known:
-            raise ValueError(f"--set takes NAME=VALUE, not {pair!r}; {model.name} has {', '.join(sorted(known))}")
+            raise ValueError(
+                f"--set takes NAME=VALUE, not {pair!r}; {model.name} has {', '.join(sorted(known))}"
+            )
         words = {"none": None, "true": True, "false": False}
         try:
             settings[name] = words[text.lower()] if text.lower() in words else json.loads(text)

@@ -36,11 +36,15 @@ class WithEffects:
 
     def joint(self, values: Values, effects: jax.Array, block: Block) -> jax.Array:
         """Each unit's log density of its answers and its effect."""
-        return self.log_likelihood(values, effects, block) + quadrature.log_normal(effects, self.effect_root(values))
+        return self.log_likelihood(values, effects, block) + quadrature.log_normal(
+            effects, self.effect_root(values)
+        )
 
     def integrated(self, values: Values, placement: Placement, block: Block) -> jax.Array:
         """Each unit's log-likelihood by quadrature around `placement`."""
-        total = quadrature.integrate(lambda effects: self.joint(values, effects, block), *placement, self.nodes)
+        total = quadrature.integrate(
+            lambda effects: self.joint(values, effects, block), *placement, self.nodes
+        )
         return jnp.where(block["learner"] > 0, total, 0)
 
     def marginal(self, values: Values, block: Block) -> jax.Array:
@@ -52,7 +56,9 @@ class WithEffects:
             slope, curvature = quadrature.slope_and_curvature(lambda e: self.joint(held, e, block), effects)
             return slope, jnp.maximum(curvature, prior_precision / 2)  # a mixture need not be concave
 
-        centre = quadrature.find_modes(derivatives, jnp.zeros((len(block["learner"]), 1), prior_precision.dtype))
+        centre = quadrature.find_modes(
+            derivatives, jnp.zeros((len(block["learner"]), 1), prior_precision.dtype)
+        )
         return self.integrated(values, Placement(centre, derivatives(centre)[1] ** -0.5), block)
 
     def unwhiten_effects(self, values: Values, whitened: jax.Array, block: Block) -> Placement:

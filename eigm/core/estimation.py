@@ -66,7 +66,9 @@ def estimate_point(model: Model, log: Responses, method: PointEstimate, seed: in
     return Fit(model, method.name, context, draws, tables, float(log_likelihood), record, warnings)
 
 
-def find_mode(model: Model, problem: Problem, method: PointEstimate, seed: int) -> tuple[Problem, Solution, Values]:
+def find_mode(
+    model: Model, problem: Problem, method: PointEstimate, seed: int
+) -> tuple[Problem, Solution, Values]:
     """The best solution over the starts, the problem in whose coordinates it lies, and the solver's record."""
     searched = model.search_starts(problem, method, seed)
     problem = searched or problem
@@ -79,7 +81,9 @@ def find_mode(model: Model, problem: Problem, method: PointEstimate, seed: int) 
     return problem, *min(solved, key=lambda each: np.nan_to_num(each[0].loss, nan=np.inf))
 
 
-def _solve(problem: Problem, x: np.ndarray, limit: np.ndarray, method: PointEstimate) -> tuple[Solution, Values]:
+def _solve(
+    problem: Problem, x: np.ndarray, limit: np.ndarray, method: PointEstimate
+) -> tuple[Solution, Values]:
     stopping = method.tolerance, method.max_steps
     if isinstance(method, EM):
         solution, path = expectation_maximisation(loss, surrogate, problem, x, limit, *stopping)
@@ -94,7 +98,9 @@ def _solve(problem: Problem, x: np.ndarray, limit: np.ndarray, method: PointEsti
 _place = entry_point(Problem.place)
 
 
-def _refine_by_quadrature(problem: Problem, rough: Solution, method: PointEstimate) -> tuple[Problem, Solution]:
+def _refine_by_quadrature(
+    problem: Problem, rough: Solution, method: PointEstimate
+) -> tuple[Problem, Solution]:
     """Maximise the likelihood itself, with nodes where the variational fit found each unit."""
     problem = replace(problem, placement=jax.device_get(_place(problem, rough.x)))
     limit = problem.longest_moves()
@@ -125,7 +131,9 @@ def with_population(params: Mapping[str, Param], draws: Values, context: Context
     return kept
 
 
-def _at_bounds(params: Mapping[str, Param], start: Values, values: Values, context: Context) -> dict[str, Any]:
+def _at_bounds(
+    params: Mapping[str, Param], start: Values, values: Values, context: Context
+) -> dict[str, Any]:
     names = []
     for name, param in params.items():
         end = scales.to_unconstrained(param.link, values[name], scales.upper_bound(param, values, np), np)

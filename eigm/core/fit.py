@@ -26,6 +26,7 @@ from eigm.inference.compiled import in_float64
 
 if TYPE_CHECKING:
     from eigm.core.model import Model
+    from eigm.core.tracker import Tracker
 
 Table = dict[str, np.ndarray]
 
@@ -54,6 +55,7 @@ class Fit:
     record: Mapping[str, Any]
     warnings: Mapping[str, str] = field(default_factory=dict)  # under "convergence" or "boundary"
     extras: Values = field(default_factory=dict)  # arrays that scoring does not need
+    training: Responses | None = None  # a Bayesian fit's log, for `to_arviz`; never saved
 
     @property
     def converged(self) -> bool:
@@ -90,7 +92,9 @@ class Fit:
         """
         log = _with_history(log, history)
         columns = self.trace_answers(log, smooth)
-        return pd.DataFrame({name: each[log.answer_of_row] for name, each in columns.items()}, log.index, copy=False)
+        return pd.DataFrame(
+            {name: each[log.answer_of_row] for name, each in columns.items()}, log.index, copy=False
+        )
 
     def predict(self, log: Source, history: Source | None = None) -> pd.Series:
         """Each answer's probability of being right, given only the learner's earlier answers."""
@@ -108,10 +112,30 @@ class Fit:
                 table[name] = traced[name][log.starts[1:] - 1]
         if "mastery" in traced:
             sequences = pd.DataFrame({"learner": log.learner.codes, "mastery": traced["mastery"]})
-            table["mastery"] = sequences.groupby(log.sequences()[0]).last().groupby("learner")["mastery"].mean()
+            table["mastery"] = (
+                sequences.groupby(log.sequences()[0]).last().groupby("learner")["mastery"].mean()
+            )
         more = self.model.describe_learners(self, log)
         table = table if more is None else table.assign(**more)
         return table.set_axis(log.learner.names.rename("learner"))[log.learner.counts(log.reported) > 0]
+
+    def tracker(self, history: Source | None = None, *, learn_items: bool = False) -> Tracker:
+        """A tracker that takes one answer at a time, starting from `history` if there is one."""
+        from eigm.core.tracker import Tracker
+
+        return Tracker(self, history, learn_items=learn_items)
+
+    def to_arviz(
+        self, log: Source | None = None, *, log_likelihood: bool = False, predictive: bool = False
+    ) -> Any:
+        """A Bayesian fit as the installed ArviZ takes it.
+
+        `log_likelihood` adds each learner's, and `predictive` adds replicated answers. Both are of `log`, which
+        is by default the training log.
+        """
+        from eigm.core.posterior import to_arviz
+
+        return to_arviz(self, log, log_likelihood, predictive)
 
     def summary(self) -> Summary:
         """The fit and its estimates as text."""
@@ -126,7 +150,9 @@ class Fit:
 
     def warn(self) -> None:
         for kind, message in self.warnings.items():
-            warnings.warn(message, BoundaryWarning if kind == "boundary" else ConvergenceWarning, stacklevel=4)
+            warnings.warn(
+                message, BoundaryWarning if kind == "boundary" else ConvergenceWarning, stacklevel=4
+            )
 
     @in_float64
     def trace_answers(self, log: Responses, smooth: bool = False) -> dict[str, np.ndarray]:
@@ -143,8 +169,12 @@ class Fit:
         mean: dict[str, Any] = {}
         for draw in range(count):
             values = constants | {name: each[draw] for name, each in draws.items()}
-            parts = [self.model.smooth(values, part, self.context) for part in log.blocks(tracing.BLOCK_ANSWERS)]
-            whole = tracing.moments({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+            parts = [
+                self.model.smooth(values, part, self.context) for part in log.blocks(tracing.BLOCK_ANSWERS)
+            ]
+            whole = tracing.moments(
+                {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            )
             mean = {name: mean.get(name, 0) + column / count for name, column in whole.items()}
         return tracing.from_moments(mean, np)
 
@@ -157,14 +187,18 @@ class Fit:
             kept = np.linspace(0, len(draws) - 1, min(len(draws), TRACED_DRAWS)).astype(int)
             thinned[name] = draws[kept]
             if draws.ndim > 1:
-                thinned[name] = np.pad(thinned[name], ((0, 0), (0, round_up(draws.shape[1]) - draws.shape[1])), "edge")
+                thinned[name] = np.pad(
+                    thinned[name], ((0, 0), (0, round_up(draws.shape[1]) - draws.shape[1])), "edge"
+                )
         return jax.device_put((thinned, dict(self.context.constants)))
 
     def to_saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The fit as JSON content and named arrays."""
         content = {
             "model": self.model.name,
-            "settings": {each.name: encode_setting(getattr(self.model, each.name)) for each in fields(self.model)},
+            "settings": {
+                each.name: encode_setting(getattr(self.model, each.name)) for each in fields(self.model)
+            },
             "method": self.method,
             "labels": {dim: labels.tolist() for dim, labels in self.context.labels.items()},
             "facts": dict(self.context.facts),
@@ -175,13 +209,21 @@ class Fit:
         groups = {"draws": self.draws, "constants": self.context.constants, "extras": self.extras}
         groups |= {f"table {dim}": table for dim, table in self.tables.items()}
         content["arrays"] = {group: list(members) for group, members in groups.items()}
-        arrays = {f"{group}:{name}": np.asarray(a) for group, members in groups.items() for name, a in members.items()}
+        arrays = {
+            f"{group}:{name}": np.asarray(a)
+            for group, members in groups.items()
+            for name, a in members.items()
+        }
         return content, arrays
 
     @classmethod
-    def from_saved(cls, model_class: type[Model], content: Mapping[str, Any], arrays: Mapping[str, Any]) -> Fit:
+    def from_saved(
+        cls, model_class: type[Model], content: Mapping[str, Any], arrays: Mapping[str, Any]
+    ) -> Fit:
         model = model_class(**{name: decode_setting(value) for name, value in content["settings"].items()})
-        groups = {group: {n: arrays[f"{group}:{n}"] for n in names} for group, names in content["arrays"].items()}
+        groups = {
+            group: {n: arrays[f"{group}:{n}"] for n in names} for group, names in content["arrays"].items()
+        }
         labels = {dim: pd.Index(names) for dim, names in content["labels"].items()}
         context = Context(labels, groups.pop("constants"), content["facts"])
         draws, extras = groups.pop("draws"), groups.pop("extras")

@@ -77,7 +77,9 @@ class Model(Stepper):
         """Estimate the model from a log. `seed` sets random starts and draws, so a fit is repeatable."""
         settings = as_method(method)
         if settings.name not in self.methods:
-            raise ValueError(f"{type(self).__name__} is fitted by {', '.join(self.methods)}, not {settings.name}")
+            raise ValueError(
+                f"{type(self).__name__} is fitted by {', '.join(self.methods)}, not {settings.name}"
+            )
         fit = self.estimate(read(log).for_fitting(), settings, seed)
         fit.warn()
         return fit
@@ -111,8 +113,11 @@ class Model(Stepper):
 
     def estimate(self, log: Responses, method: Method, seed: int) -> Fit:
         """The fit to a log in which every answer has an outcome."""
-        assert isinstance(method, PointEstimate)
-        return estimate_point(self, log, method, seed)
+        if isinstance(method, PointEstimate):
+            return estimate_point(self, log, method, seed)
+        from eigm.core.sampling import estimate_posterior  # NumPyro is slow to import
+
+        return estimate_posterior(self, log, method, seed)
 
     def search_starts(self, problem: Problem, method: PointEstimate, seed: int) -> Problem | None:
         """The problem moved to the best of several starts, for a model that can search them cheaply."""
@@ -128,7 +133,9 @@ class Model(Stepper):
 
     def smooth(self, values: Values, log: Responses, context: Context) -> dict[str, np.ndarray]:
         """The `*_smoothed` columns, one entry an answer."""
-        raise ValueError(f"{type(self).__name__} has no smoothed values; DynamicRasch and the tracing models do")
+        raise ValueError(
+            f"{type(self).__name__} has no smoothed values; DynamicRasch and the tracing models do"
+        )
 
     def describe_learners(self, fit: Fit, log: Responses) -> pd.DataFrame | None:
         """More columns for `fit.learners`, one row for each of the log's learners."""
@@ -147,19 +154,29 @@ class Model(Stepper):
         terms = jnp.where(cells["answered"], log_bernoulli_of(p, cells["y"]), 0)
         return jax.ops.segment_sum(terms.ravel(), cells["learner"].ravel() - 1, len(block["learner"]))
 
+    def log_likelihood_by(self, dim: str, values: Values, effects: Any, block: Block) -> jax.Array | None:
+        """For each label of `dim`, all terms that its parameters touch; `None` unless labels share no term."""
+        return None
+
     # Settings.
 
     def __post_init__(self) -> None:
         if not (self.priors is None or self.priors == "flat" or isinstance(self.priors, Mapping)):
-            raise ValueError(f"priors is a mapping from parameters to distributions or 'flat', not {self.priors!r}")
+            raise ValueError(
+                f"priors is a mapping from parameters to distributions or 'flat', not {self.priors!r}"
+            )
         if isinstance(self.priors, Mapping):
             object.__setattr__(self, "priors", dict(self.priors))
             for name, prior in self.priors.items():
                 if not hasattr(prior, "log_prob") and prior != "flat":
-                    raise ValueError(f"the prior of {name} is a NumPyro distribution or 'flat', not {prior!r}")
+                    raise ValueError(
+                        f"the prior of {name} is a NumPyro distribution or 'flat', not {prior!r}"
+                    )
             encode_setting(self.priors)  # refuses now what could not be saved later
 
-    def require(self, name: str, least: float = -math.inf, most: float = math.inf, *, open: bool = False) -> None:
+    def require(
+        self, name: str, least: float = -math.inf, most: float = math.inf, *, open: bool = False
+    ) -> None:
         """Check that a setting is `None` or a finite number in a range, without its ends if `open`."""
         value = getattr(self, name)
         optional = "None" in str(type(self).__dataclass_fields__[name].type)
@@ -168,7 +185,11 @@ class Model(Stepper):
         is_number = isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
         if not is_number or not (least < value < most if open else least <= value <= most):
             words = ("above", "below") if open else ("at least", "at most")
-            limits = [f"{word} {end:g}" for word, end in zip(words, (least, most), strict=True) if math.isfinite(end)]
+            limits = [
+                f"{word} {end:g}"
+                for word, end in zip(words, (least, most), strict=True)
+                if math.isfinite(end)
+            ]
             wanted = " ".join(["a number", " and ".join(limits)]).strip()
             raise ValueError(f"{name} must be {wanted}{', or None to estimate it' * optional}, not {value!r}")
 

@@ -76,7 +76,9 @@ class Param:
     below_complement_of: str | None = static()
 
     @classmethod
-    def unless_given(cls, given: float | None, start: Any, prior: Any, information: Any, **rest: Any) -> Param:
+    def unless_given(
+        cls, given: float | None, start: Any, prior: Any, information: Any, **rest: Any
+    ) -> Param:
         """A parameter that is held at a setting's number, or estimated when the setting is `None`."""
         return cls(start if given is None else given, prior, information, free=given is None, **rest)
 
@@ -191,7 +193,9 @@ def unwhiten(params: Mapping[str, Param], whitened: Values) -> tuple[Values, Val
 
 def longest_move(param: Param) -> np.ndarray:
     """The longest step that an optimiser should take in each whitened entry."""
-    return LONGEST_MOVE * np.sqrt(param.information + 1 if isinstance(param.prior, Pooled) else precision(param))
+    return LONGEST_MOVE * np.sqrt(
+        param.information + 1 if isinstance(param.prior, Pooled) else precision(param)
+    )
 
 
 def with_priors(params: Mapping[str, Param], priors: Any) -> dict[str, Param]:
@@ -206,9 +210,13 @@ def with_priors(params: Mapping[str, Param], priors: Any) -> dict[str, Param]:
             complete |= _hyperparameters(name, params)
     if isinstance(priors, Mapping):
         if unknown := priors.keys() - complete.keys():
-            raise ValueError(f"priors= names {listed(sorted(unknown))}; the parameters are {listed(complete, 30)}")
+            raise ValueError(
+                f"priors= names {listed(sorted(unknown))}; the parameters are {listed(complete, 30)}"
+            )
         for name in priors.keys() - params.keys():
-            complete[name] = replace(complete[name], prior=None if isinstance(priors[name], str) else priors[name])
+            complete[name] = replace(
+                complete[name], prior=None if isinstance(priors[name], str) else priors[name]
+            )
     return complete
 
 

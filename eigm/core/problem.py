@@ -78,11 +78,15 @@ class Problem:
         return np.concatenate(moves)
 
     def starting_at(self, values: Values) -> Problem:
-        moved = {name: replace(p, value=np.asarray(values.get(name, p.value))) for name, p in self.params.items()}
+        moved = {
+            name: replace(p, value=np.asarray(values.get(name, p.value))) for name, p in self.params.items()
+        }
         return replace(self, params=moved)
 
     def split(self, x: jax.Array) -> Values:
-        return {name: x[at.flat[0] : at.flat[-1] + 1].reshape(at.shape) for name, at in self.coordinates.items()}
+        return {
+            name: x[at.flat[0] : at.flat[-1] + 1].reshape(at.shape) for name, at in self.coordinates.items()
+        }
 
     def values_and_prior(self, x: jax.Array, jacobian: bool = False) -> tuple[Values, Values]:
         """The parameters' values at `x`, and each entry's log prior in whitened coordinates."""
@@ -132,7 +136,9 @@ class Problem:
             heights = jax.vmap(lambda e, c: _given_counts(model, complete, e, block, c))(effects, counts)
             return (weights[:, None] * heights).sum() - model.divergence(complete, placement).sum()
 
-        return sum_blocks(total, values, self.split(x)[""], (self.blocks, expected, self._constants_by_block()))
+        return sum_blocks(
+            total, values, self.split(x)[""], (self.blocks, expected, self._constants_by_block())
+        )
 
     def loss(self, x: jax.Array, expected: Any = None) -> jax.Array:
         """The negative log posterior, or with `expected` counts its complete-data form."""
@@ -143,7 +149,9 @@ class Problem:
             fit = self.log_likelihood(values)
         else:
             complete = self.complete(values)
-            fit = lax.map(lambda b: _given_counts(self.model, complete, None, *b), (self.blocks, expected)).sum()
+            fit = lax.map(
+                lambda b: _given_counts(self.model, complete, None, *b), (self.blocks, expected)
+            ).sum()
         return -fit - sum(prior.sum() for prior in priors.values())
 
 
@@ -165,7 +173,9 @@ def surrogate(x: jax.Array, problem: Problem) -> Callable[[jax.Array], jax.Array
         block, placement = each
         if placement is None:
             return model.expected_counts(values, None, block)
-        return jax.vmap(lambda e: model.expected_counts(values, e, block))(model.variational_points(placement)[0])
+        return jax.vmap(lambda e: model.expected_counts(values, e, block))(
+            model.variational_points(placement)[0]
+        )
 
     expected = lax.map(expect, (problem.blocks, problem.place(x) if problem.variational else None))
     return lambda x: problem.loss(x, expected)

@@ -17,11 +17,22 @@ def encode_setting(value: Any) -> Any:
     if hasattr(value, "__array__"):
         return np.asarray(value).tolist()
     if hasattr(value, "ppf") and hasattr(value, "dist"):
-        return {"scipy": value.dist.name, "args": encode_setting(value.args), "keywords": encode_setting(value.kwds)}
+        return {
+            "scipy": value.dist.name,
+            "args": encode_setting(value.args),
+            "keywords": encode_setting(value.kwds),
+        }
     if type(value).__module__.startswith("numpyro.distributions") and hasattr(value, "log_prob"):
-        names = [name for name in inspect.signature(type(value).__init__).parameters if name != "validate_args"]
-        return {"numpyro": type(value).__name__, "keywords": encode_setting({n: getattr(value, n) for n in names[1:]})}
-    raise ValueError(f"{value!r} cannot be saved as a name and numbers; use a plain NumPyro or SciPy distribution")
+        names = [
+            name for name in inspect.signature(type(value).__init__).parameters if name != "validate_args"
+        ]
+        return {
+            "numpyro": type(value).__name__,
+            "keywords": encode_setting({n: getattr(value, n) for n in names[1:]}),
+        }
+    raise ValueError(
+        f"{value!r} cannot be saved as a name and numbers; use a plain NumPyro or SciPy distribution"
+    )
 
 
 def decode_setting(value: Any) -> Any:

@@ -38,9 +38,14 @@ def summarise(fit: Fit) -> Summary:
         estimates = [column for column in table if not column.endswith(SUFFIXES)]
         if name == "population":
             row = table.iloc[0]
-            columns = {suffix[1:] or "estimate": [row.get(e + suffix) for e in estimates] for suffix in ("", *SUFFIXES)}
+            columns = {
+                suffix[1:] or "estimate": [row.get(e + suffix) for e in estimates]
+                for suffix in ("", *SUFFIXES)
+            }
             shown = pd.DataFrame(columns, estimates, dtype=float).dropna(axis=1, how="all")
         else:
             shown = table if len(estimates) <= 2 else table[estimates]
-        parts.append(f"{name}\n{shown.to_string(max_rows=MOST_ROWS, float_format='{:.4f}'.format, na_rep='')}")
+        parts.append(
+            f"{name}\n{shown.to_string(max_rows=MOST_ROWS, float_format='{:.4f}'.format, na_rep='')}"
+        )
     return Summary("\n\n".join(parts))

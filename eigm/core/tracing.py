@@ -27,7 +27,9 @@ Block = dict[str, Any]
 BLOCK_ANSWERS = 1 << 20
 
 
-def advance(model: Stepper, values: Values, state: State, row: Row, y: Any, answered: Any) -> tuple[State, Row]:
+def advance(
+    model: Stepper, values: Values, state: State, row: Row, y: Any, answered: Any
+) -> tuple[State, Row]:
     """One answer of one learner: the state after it, and its trace row. A blank advances nothing."""
     before = model.predict(values, state, row)
     updated = model.update(values, state, row, y)
@@ -78,8 +80,10 @@ def scan(model: Stepper, values: Values, block: Block) -> Row:
         state = jax.vmap(model.begin, (None, 0))(values, cell["row"])
         for kind, (owner, table) in tables.items():
             at = place(kind, cell)
-            known = owner[at].T == cell["learner"]
-            state[kind] = {name: jnp.where(known, table[name][at].T, new.T).T for name, new in state[kind].items()}
+            known = cell["learner"] == owner[at].T
+            state[kind] = {
+                name: jnp.where(known, table[name][at].T, new.T).T for name, new in state[kind].items()
+            }
         each = jax.vmap(partial(advance, model, values))
         state, traced = each(state, cell["row"], cell["y"], cell["answered"])
         written = {}
@@ -133,12 +137,18 @@ def _scan_draws(model: Stepper, draws: Values, constants: Values, block: Block) 
     return average_over_draws(lambda draw: scan(model, constants | draw, block), draws)
 
 
-def trace(model: Stepper, draws: Values, constants: Values, log: Responses, rows: Row) -> dict[str, np.ndarray]:
+def trace(
+    model: Stepper, draws: Values, constants: Values, log: Responses, rows: Row
+) -> dict[str, np.ndarray]:
     """Each answer's trace row, averaged over the parameters' draws."""
     parts, done = [], 0
     for part in log.blocks(BLOCK_ANSWERS):
-        lanes, block = pack(part, {name: row[done : done + part.size] for name, row in rows.items()}, model.slots)
+        lanes, block = pack(
+            part, {name: row[done : done + part.size] for name, row in rows.items()}, model.slots
+        )
         grids = _scan_draws(model, draws, constants, block)
         parts.append({name: lanes.collect(grid) for name, grid in grids.items()})
         done += part.size
-    return parts[0] if len(parts) == 1 else {name: np.concatenate([p[name] for p in parts]) for name in parts[0]}
+    return (
+        parts[0] if len(parts) == 1 else {name: np.concatenate([p[name] for p in parts]) for name in parts[0]}
+    )

@@ -64,5 +64,7 @@ def interval_columns(name: str, link: Link, value: np.ndarray, variance: np.ndar
     error = np.sqrt(variance)
     centre = scales.to_unconstrained(link, value, xp=np)
     reach = np.minimum(Z_95 * error / np.maximum(scales.link_slope(link, value), 1e-30), 100)
-    low, high = (np.where(error > 0, scales.to_value(link, centre + s * reach, xp=np), value) for s in (-1, 1))
+    low, high = (
+        np.where(error > 0, scales.to_value(link, centre + s * reach, xp=np), value) for s in (-1, 1)
+    )
     return {f"{name}_se": error, f"{name}_low": low, f"{name}_high": high}

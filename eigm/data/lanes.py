@@ -33,7 +33,7 @@ class Lanes:
 
     Sequences are sorted by length and taken `width` at a time. Each such group runs side by side for as many
     steps as its longest needs, and the next group follows. Neighbours are about equally long, and `width` is
-    small when one sequence dwarfs the rest, so the cells in use are at most twice the answers.
+    small when one sequence dwarfs the rest, so the cells in use are at most three times the answers.
     """
 
     steps: int
@@ -56,7 +56,7 @@ class Lanes:
         Sequences of the same length and `kind` sit together.
         """
         longest = int(lengths.max())
-        width = min(widest, 4 ** ((int(lengths.sum() // longest).bit_length() - 1) // 2))
+        width = min(widest, 4 ** ((int(2 * lengths.sum() // longest).bit_length() - 1) // 2))
         by_kind = np.arange(len(lengths)) if kind is None else stable_order(kind)
         order = by_kind[stable_order(longest - lengths[by_kind])]
         seat = np.empty(len(lengths), np.int64)
@@ -67,7 +67,9 @@ class Lanes:
         first_cell = offset[seat // width].astype(np.int64) * width + seat % width
         if sequence is None or place is None:
             begins = np.cumsum(lengths) - lengths
-            cell = np.repeat(first_cell - begins * width, lengths) + np.arange(0, lengths.sum() * width, width)
+            cell = np.repeat(first_cell - begins * width, lengths) + np.arange(
+                0, lengths.sum() * width, width
+            )
         else:
             cell = first_cell[sequence] + place.astype(np.int64) * width
         return cls(round_up(length[:, 0].sum()), cell, seat, length, offset)

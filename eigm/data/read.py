@@ -95,7 +95,9 @@ def _logits(column: pd.Series, scale: str) -> np.ndarray:
         return (values - ELO_CENTRE) / ELO_POINTS_PER_LOGIT
     large = np.abs(values) > LARGEST_USUAL_LOGIT
     if large.any():
-        cells.reject(column, large, 'is too large for logits; read rating points with scale="elo" (--scale elo)')
+        cells.reject(
+            column, large, 'is too large for logits; read rating points with scale="elo" (--scale elo)'
+        )
     return values
 
 
@@ -146,6 +148,8 @@ def _merge_skill_rows(log: Responses) -> Responses:
     skills[joined.index] = joined.to_numpy()
     kept_as = np.where(merged, first, np.arange(log.size))
     kept = kept_as == np.arange(log.size)
-    log = replace(log, skill=Labels.of(pd.Index(skills), skill_text), answer_of_row=kept_as[log.answer_of_row])
+    log = replace(
+        log, skill=Labels.of(pd.Index(skills), skill_text), answer_of_row=kept_as[log.answer_of_row]
+    )
     note = f"{merged.sum():,} rows that repeat an answer for each skill became {len(joined):,} answers"
     return replace(log.select(kept), notes=(*log.notes, note))

@@ -150,7 +150,9 @@ class Responses:
             first, second = old.get(name, history._blank(name)), new.get(name, self._blank(name))
             merged[name] = first.followed_by(second) if name in LABEL_ROLES else np.r_[first, second]
         table = pd.concat([part.loc[:, ~part.columns.duplicated()] for part in (history.table, self.table)])
-        return replace(self, **merged, table=table, answer_of_row=self.answer_of_row + history.size).in_order()
+        return replace(
+            self, **merged, table=table, answer_of_row=self.answer_of_row + history.size
+        ).in_order()
 
     def blocks(self, most: int) -> Iterator[Responses]:
         """Runs of whole learners with about equal numbers of answers, `most` or so at a time."""
@@ -166,7 +168,9 @@ class Responses:
         sequence = pair_codes(self.learner.codes, self.skill_or_blank.codes)
         lengths = np.bincount(sequence)
         place = np.empty(self.size, np.int32)
-        place[stable_order(sequence)] = np.arange(self.size) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        place[stable_order(sequence)] = np.arange(self.size) - np.repeat(
+            np.cumsum(lengths) - lengths, lengths
+        )
         return sequence, place
 
     def split(

@@ -67,7 +67,9 @@ def _sum_window(terms: Any, count: int, line: jax.Array, window: Windows, points
     return lax.cond(window.first < window.last, total, lambda: jnp.zeros(count, line.dtype))
 
 
-def _derivative_terms(logit: jax.Array, y: jax.Array, z: jax.Array, weight: jax.Array) -> tuple[jax.Array, ...]:
+def _derivative_terms(
+    logit: jax.Array, y: jax.Array, z: jax.Array, weight: jax.Array
+) -> tuple[jax.Array, ...]:
     odds_against = jnp.exp(jnp.minimum(-logit, 80))
     p = 1 / (1 + odds_against)
     q = odds_against * p  # 1 - p, without its rounding
@@ -75,7 +77,9 @@ def _derivative_terms(logit: jax.Array, y: jax.Array, z: jax.Array, weight: jax.
     return residual, residual * z, variance, variance * z, variance * z * z
 
 
-def _likelihood_terms(logit: jax.Array, y: jax.Array, z: jax.Array, weight: jax.Array) -> tuple[jax.Array, ...]:
+def _likelihood_terms(
+    logit: jax.Array, y: jax.Array, z: jax.Array, weight: jax.Array
+) -> tuple[jax.Array, ...]:
     return (weight * log_bernoulli(logit, y),)
 
 
@@ -102,7 +106,9 @@ def _loss_derivatives(lines: jax.Array, windows: Windows, points: Points) -> tup
 
 
 @partial(entry_point, static_argnums=0)
-def fit_lines(optimizer: Any, start: Any, windows: Windows, points: Points, tolerance: Any, max_steps: Any) -> Lines:
+def fit_lines(
+    optimizer: Any, start: Any, windows: Windows, points: Points, tolerance: Any, max_steps: Any
+) -> Lines:
     """Every window's best line with `b >= 0`, by `newton` or by another optax optimiser vmapped over windows."""
     if optimizer is None:
         return _by_newton(start, windows, points, tolerance, max_steps)
@@ -143,7 +149,9 @@ def _by_newton(start: jax.Array, windows: Windows, points: Points, tolerance: An
         change = moved - lines
         square = (change[:, :, None] * hessian * change[:, None]).sum(axis=(1, 2)) / hessian[:, 0, 0]
         settled = (square <= 1e5 * tolerance) & ((moved[:, 1] > 0) == (lines[:, 1] > 0))
-        return Lines(moved, jnp.where(running[:, None, None], hessian, carry.hessian), carry.steps + 1, settled)
+        return Lines(
+            moved, jnp.where(running[:, None, None], hessian, carry.hessian), carry.steps + 1, settled
+        )
 
     begun = Lines(start, jnp.zeros((len(start), 2, 2)), 0, windows.last <= windows.first)
     ended = lax.while_loop(lambda carry: ~carry.converged.all() & (carry.steps < max_steps), step, begun)

@@ -95,7 +95,9 @@ def _absorb(search: Search, loss: jax.Array, gradient: jax.Array, limit: jax.Arr
     return moved._replace(evaluations=search.evaluations + 1)
 
 
-def descend(loss: Callable[[jax.Array], jax.Array], search: Search, limit: Any, tolerance: Any, until: Any) -> Search:
+def descend(
+    loss: Callable[[jax.Array], jax.Array], search: Search, limit: Any, tolerance: Any, until: Any
+) -> Search:
     """Advance a search until it stops or has made `until` evaluations."""
 
     def evaluate(search: Search) -> Search:
@@ -115,7 +117,9 @@ def _descend(loss: Loss, data: Any, search: Search, limit: Any, tolerance: Any, 
 
 
 @partial(entry_point, static_argnums=0)
-def _descend_each(loss: BatchLoss, data: Any, search: Search, limit: Any, tolerance: Any, until: Any) -> Search:
+def _descend_each(
+    loss: BatchLoss, data: Any, search: Search, limit: Any, tolerance: Any, until: Any
+) -> Search:
     def running(search: Search) -> jax.Array:
         return (search.status == RUNNING) & (search.evaluations < until)
 
@@ -146,7 +150,9 @@ def minimise_each(
     loss: BatchLoss, data: Any, x: np.ndarray, limit: Any, tolerance: float, max_steps: int
 ) -> Solution:
     """Minimise independent problems at once, one to a row of `x`, each stopping by its own convergence."""
-    return _run(lambda s, until: _descend_each(loss, data, s, limit, tolerance, until), _begin_each(x), max_steps)
+    return _run(
+        lambda s, until: _descend_each(loss, data, s, limit, tolerance, until), _begin_each(x), max_steps
+    )
 
 
 def gradient_at(loss: Loss, data: Any, x: np.ndarray) -> np.ndarray:
@@ -173,7 +179,13 @@ def follow(
         value, gradient = jax.value_and_grad(loss)(x)
         updates, state = optimizer.update(gradient, state, x, value=value, grad=gradient, value_fn=loss)
         converged = jnp.sum(gradient**2 / information) <= 1e-2 * tolerance * (1 + jnp.abs(value))
-        return jnp.where(converged | ~jnp.isfinite(updates).all(), x, x + updates), value, steps + 1, converged, state
+        return (
+            jnp.where(converged | ~jnp.isfinite(updates).all(), x, x + updates),
+            value,
+            steps + 1,
+            converged,
+            state,
+        )
 
     start = (x, jnp.zeros((), x.dtype), 0, False, optimizer.init(x))
     return lax.while_loop(lambda carry: ~carry[3] & (carry[2] < max_steps), step, start)[:4]
@@ -184,6 +196,8 @@ def _follow(optimizer: Any, loss: Loss, data: Any, x: Any, tolerance: Any, max_s
     return follow(optimizer, lambda x: loss(x, data), x, 1.0, tolerance, max_steps)
 
 
-def minimise_with(optimizer: Any, loss: Loss, data: Any, x: np.ndarray, tolerance: float, max_steps: int) -> Solution:
+def minimise_with(
+    optimizer: Any, loss: Loss, data: Any, x: np.ndarray, tolerance: float, max_steps: int
+) -> Solution:
     """Minimise with a user's optax optimiser."""
     return Solution(*jax.device_get(_follow(optimizer, loss, data, x, tolerance, max_steps)))

@@ -56,7 +56,9 @@ def slope_and_curvature(density: Density, effects: jax.Array) -> tuple[jax.Array
     return slope, -bend
 
 
-def find_modes(derivatives: Callable[[jax.Array], tuple[jax.Array, jax.Array]], start: jax.Array) -> jax.Array:
+def find_modes(
+    derivatives: Callable[[jax.Array], tuple[jax.Array, jax.Array]], start: jax.Array
+) -> jax.Array:
     """Each unit's mode by Newton's method, given its gradient and a positive definite curvature.
 
     A step is cut to a radius that halves whenever the unit overshoots, so that no unit can cycle.

@@ -55,7 +55,11 @@ class Elo(Model):
         return Context(facts={"difficulties": log.difficulty is not None or log.item is not None})
 
     def inputs(self, context: Context) -> dict[str, Input]:
-        return {"difficulty": Input("difficulty", "number", NEEDS_DIFFICULTIES if context.facts["difficulties"] else None)}
+        return {
+            "difficulty": Input(
+                "difficulty", "number", NEEDS_DIFFICULTIES if context.facts["difficulties"] else None
+            )
+        }
 
     def parameters(self, log: Responses, context: Context, flat: bool) -> dict[str, Param]:
         first = np.nan_to_num(numbers_in(log, "difficulty")[log.starts[:-1]]).mean()
@@ -77,7 +81,9 @@ class Elo(Model):
 
     def update(self, values: Values, state: State, row: Row, y: jax.Array) -> State:
         learner = state["learner"]
-        steps = [values[k] / (1 + values["decay"] * learner["count"]) for k in ("k", "k_wrong") if k in values]
+        steps = [
+            values[k] / (1 + values["decay"] * learner["count"]) for k in ("k", "k_wrong") if k in values
+        ]
         rating = elo_step(learner["rating"], jnp.nan_to_num(row["difficulty"]), y, *steps)
         return {"learner": {"rating": rating, "count": learner["count"] + 1}}
 

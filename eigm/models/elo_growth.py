@@ -71,13 +71,17 @@ class EloGrowth(Model):
         except (TypeError, AttributeError, NotImplementedError):
             usable = False
         if not usable:
-            raise ValueError(f"distribution has no quantile function, or lacks parameters: {self.distribution!r}")
+            raise ValueError(
+                f"distribution has no quantile function, or lacks parameters: {self.distribution!r}"
+            )
         self._priors(flat=False)
 
     def quantile(self, share: np.ndarray) -> np.ndarray:
         shape = self.distribution
         if isinstance(shape, str):
-            return ({"normal": ndtri, "logistic": logit}.get(shape.lower()) or scipy_distribution(shape).ppf)(share)
+            return ({"normal": ndtri, "logistic": logit}.get(shape.lower()) or scipy_distribution(shape).ppf)(
+                share
+            )
         return np.asarray(shape.ppf(share) if hasattr(shape, "ppf") else shape.icdf(share), float)
 
     def inputs(self, context: Context) -> dict[str, Input]:
@@ -119,20 +123,28 @@ class EloGrowth(Model):
 
         first = cohort.points.y[: cohort.n[0]]
         unbounded = ["start (every first answer is the same)"] if first.min() == 1 or first.max() == 0 else []
-        unbounded += [f"mean of iteration {t + 1}" for t in np.flatnonzero(lines.hessian[:count, 0, 0] < NO_INFORMATION)]
+        unbounded += [
+            f"mean of iteration {t + 1}" for t in np.flatnonzero(lines.hessian[:count, 0, 0] < NO_INFORMATION)
+        ]
         warnings = boundary_warning(unbounded) if flat else {}
         if not lines.converged:
             warnings["convergence"] = f"the curve did not converge in {lines.steps} steps; raise max_steps="
         record = counts_of(log) | {"steps": int(lines.steps)}
-        return Fit(self, method.name, context, draws, {"iteration": table, "": scalars}, total, record, warnings)
+        return Fit(
+            self, method.name, context, draws, {"iteration": table, "": scalars}, total, record, warnings
+        )
 
     def _priors(self, flat: bool) -> Priors:
         if flat or self.priors == "flat":
             return dict.fromkeys(PRIOR_SCALES)
         given = self.priors if isinstance(self.priors, Mapping) else {}
-        if given.keys() - PRIOR_SCALES or any(p != "flat" and type(p).__name__ != "Normal" for p in given.values()):
+        if given.keys() - PRIOR_SCALES or any(
+            p != "flat" and type(p).__name__ != "Normal" for p in given.values()
+        ):
             raise ValueError(f"EloGrowth takes Normal priors for {listed(PRIOR_SCALES)}")
-        return {name: None if p == "flat" else Normal(float(p.loc), float(p.scale)) for name, p in given.items()}
+        return {
+            name: None if p == "flat" else Normal(float(p.loc), float(p.scale)) for name, p in given.items()
+        }
 
     def _set_up(self, log: Responses, method: PointEstimate, flat: bool, seed: int) -> tuple[Any, ...]:
         cohort = Cohort.of(log, encode(log, self.inputs(Context()), Context())["difficulty"])
@@ -155,7 +167,9 @@ class EloGrowth(Model):
             points, total = cohort.with_z(z), 0.0
             for held_out in range(FOLDS):
                 weight = pad(fold != held_out, len(points.weight))
-                curve = np.asarray(cohort.fit(curve, windows, points._replace(weight=weight), MAP()).coefficients)
+                curve = np.asarray(
+                    cohort.fit(curve, windows, points._replace(weight=weight), MAP()).coefficients
+                )
                 total += float(cohort.log_likelihood(curve, points._replace(weight=points.weight & ~weight)))
             return total
 
@@ -169,10 +183,17 @@ class EloGrowth(Model):
     @in_float64
     def objective(self, log: Source) -> Objective:
         """The sum over iterations of their kernel-weighted log-likelihoods, in `mean` and `sd`, given the ranks."""
-        cohort, priors, start, k, bandwidths, _ = self._set_up(read(log).for_fitting(), MAP(), self.priors == "flat", 0)
+        cohort, priors, start, k, bandwidths, _ = self._set_up(
+            read(log).for_fitting(), MAP(), self.priors == "flat", 0
+        )
         before, after = cohort.ratings(start, k)
-        lines, windows = jax.tree.map(lambda leaf: leaf[: cohort.iterations], cohort.windows(after, bandwidths, priors))
-        data = {"windows": windows, "points": cohort.with_z(cohort.rank(before, bandwidths, self.quantile).z, float)}
+        lines, windows = jax.tree.map(
+            lambda leaf: leaf[: cohort.iterations], cohort.windows(after, bandwidths, priors)
+        )
+        data = {
+            "windows": windows,
+            "points": cohort.with_z(cohort.rank(before, bandwidths, self.quantile).z, float),
+        }
 
         def as_lines(params: Values) -> jax.Array:
             return jnp.stack([params["mean"], params["sd"]], axis=1)
@@ -183,14 +204,20 @@ class EloGrowth(Model):
             return lax.map(lambda each: local.log_likelihood(*each, data["points"]), each).sum()
 
         def log_prior(params: Values) -> jax.Array:
-            return own_copy(Normal(windows.prior_mean, windows.prior_precision**-0.5)).log_prob(as_lines(params)).sum()
+            return (
+                own_copy(Normal(windows.prior_mean, windows.prior_precision**-0.5))
+                .log_prob(as_lines(params))
+                .sum()
+            )
 
         return Objective({"mean": lines[:, 0], "sd": lines[:, 1]}, data, log_likelihood, log_prior, dict)
 
     # Scoring: section 3.2.2.
 
     def begin(self, values: Values, row: Row) -> State:
-        return {"learner": {"rating": values["start"], "ability": values["start"], "count": jnp.zeros((), int)}}
+        return {
+            "learner": {"rating": values["start"], "ability": values["start"], "count": jnp.zeros((), int)}
+        }
 
     def predict(self, values: Values, state: State, row: Row) -> Row:
         learner = state["learner"]
@@ -199,7 +226,9 @@ class EloGrowth(Model):
 
     def update(self, values: Values, state: State, row: Row, y: jax.Array) -> State:
         learner = state["learner"]
-        rating, plain = (elo_step(learner[name], row["difficulty"], y, values["k"]) for name in ("rating", "ability"))
+        rating, plain = (
+            elo_step(learner[name], row["difficulty"], y, values["k"]) for name in ("rating", "ability")
+        )
         ability = _estimate(values, rating, learner["count"], "span_after", plain)
         return {"learner": {"rating": rating, "ability": ability, "count": learner["count"] + 1}}
 
@@ -208,7 +237,9 @@ class EloGrowth(Model):
         return {"ability": jnp.where(learner["count"] > 0, learner["ability"], values["mean"][0])}
 
 
-def _estimate(values: Values, rating: jax.Array, count: jax.Array, span: str, past_the_curve: jax.Array) -> jax.Array:
+def _estimate(
+    values: Values, rating: jax.Array, count: jax.Array, span: str, past_the_curve: jax.Array
+) -> jax.Array:
     """`mean + sd z` at the iteration after `count` answers, plus any rating beyond the training learners'."""
     t = jnp.minimum(count, values["iterations"] - 1)
     z, excess = ranks.standing(rating, *values[span][t], values["knots"], values["knot_z"])

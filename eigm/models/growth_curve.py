@@ -49,7 +49,9 @@ class Cohort:
         seat = np.arange(log.size) - np.repeat(np.cumsum(n) - n, n)
         answer = log.starts[stable_order(len(n) - lengths)][seat] + iteration
         columns = difficulty[answer], log.correct[answer], np.ones(log.size, bool), iteration
-        return cls(n, answer, local.Points(None, *(pad(each, round_up(log.size + local.CHUNK)) for each in columns)))
+        return cls(
+            n, answer, local.Points(None, *(pad(each, round_up(log.size + local.CHUNK)) for each in columns))
+        )
 
     @cached_property
     def iterations(self) -> int:
@@ -80,10 +82,14 @@ class Cohort:
         width = min(1024, 4 ** (int(self.ends[-1] // len(self.n)).bit_length() + 1 >> 1))
         steps = -(-self.n[since:] // width)
         seat = width * (np.arange(steps.sum()) - np.repeat(np.cumsum(steps) - steps, steps))
-        moves = pad(np.stack([seat, seat + np.repeat(self.ends[since:-1], steps)], axis=1), round_up(len(seat), 64))
+        moves = pad(
+            np.stack([seat, seat + np.repeat(self.ends[since:-1], steps)], axis=1), round_up(len(seat), 64)
+        )
         rating = pad(np.full(self.n[since], start), round_up(self.n[0] + width))
         both = _run_elo(width, rating, moves, len(seat), self.points.offset, self.points.y, k)
-        return np.asarray(both[0])[self.ends[since] : self.ends[-1]], np.asarray(both[1])[self.ends[since] : self.ends[-1]]
+        return np.asarray(both[0])[self.ends[since] : self.ends[-1]], np.asarray(both[1])[
+            self.ends[since] : self.ends[-1]
+        ]
 
     def with_z(self, z: np.ndarray, dtype: Any = np.float32) -> local.Points:
         points = self.points._replace(offset=self.points.offset.astype(dtype), y=self.points.y.astype(dtype))
@@ -99,7 +105,9 @@ class Cohort:
         sizes = self.n[: max(int(reached), self.iterations) + 1]
         return rank(ratings[: sizes.sum()], sizes, quantile)
 
-    def windows(self, after: np.ndarray, bandwidths: np.ndarray, priors: Priors) -> tuple[np.ndarray, local.Windows]:
+    def windows(
+        self, after: np.ndarray, bandwidths: np.ndarray, priors: Priors
+    ) -> tuple[np.ndarray, local.Windows]:
         """A line to start from at each iteration, which is plain Elo's mean and spread, and its window."""
         n, position = self.n[: self.iterations], np.arange(self.iterations, dtype=float)
         centred = after[: n.sum()] - after[0]
@@ -109,12 +117,16 @@ class Cohort:
         for i, name in enumerate(("mean", "sd")):
             centre[:, i], scale[:, i] = _prior(priors, name, start[:, i])
         reach = np.minimum(local.KERNEL_REACH * bandwidths, len(self.n)).astype(int)
-        first, last = (self.ends[np.clip(np.arange(len(n)) + side, 0, len(self.n))] for side in (-reach, reach + 1))
+        first, last = (
+            self.ends[np.clip(np.arange(len(n)) + side, 0, len(self.n))] for side in (-reach, reach + 1)
+        )
         size = round_up(self.iterations)
         fields = (position, 0), (bandwidths, 1), (first, 0), (last, 0), (centre, 0), (scale**-2, 1)
         return pad(start, size), local.Windows(*(pad(field, size, fill) for field, fill in fields))
 
-    def fit(self, start: np.ndarray, windows: local.Windows, points: local.Points, method: PointEstimate) -> local.Lines:
+    def fit(
+        self, start: np.ndarray, windows: local.Windows, points: local.Points, method: PointEstimate
+    ) -> local.Lines:
         """The padded curve. It is computed in the background until its arrays are read."""
         return local.fit_lines(method.optimizer, start, windows, points, method.tolerance, method.max_steps)
 
@@ -126,7 +138,9 @@ class Cohort:
             last=pad(self.ends[1 : count + 1], len(start)),
             prior_precision=np.full_like(start, 0.3),
         )
-        curve, hessian = (np.asarray(each)[:count] for each in self.fit(start, alone, points, MAP(max_steps=2))[:2])
+        curve, hessian = (
+            np.asarray(each)[:count] for each in self.fit(start, alone, points, MAP(max_steps=2))[:2]
+        )
         both = np.concatenate([hessian, hessian @ curve[:, :, None]], axis=2)
         both = gaussian_filter1d(both, min(windows.bandwidth[0], count), axis=0, mode="constant")
         curve = np.linalg.solve(both[:, :, :2], both[:, :, 2:])[:, :, 0]
@@ -147,22 +161,31 @@ def _prior(priors: Priors, name: str, default_centre: Any) -> Normal:
 def _on_curve(curve: Any, iterations: Any, points: local.Points) -> jax.Array:
     curve = curve.astype(points.z.dtype)
     logit = curve[points.position, 0] + curve[points.position, 1] * points.z - points.offset
-    return jnp.where(points.weight & (points.position < iterations), log_bernoulli(logit, points.y), 0).sum(dtype=float)
+    return jnp.where(points.weight & (points.position < iterations), log_bernoulli(logit, points.y), 0).sum(
+        dtype=float
+    )
 
 
 @partial(entry_point, static_argnums=0)
-def _run_elo(width: int, rating: Any, moves: Any, count: Any, difficulty: Any, y: Any, k: Any) -> tuple[Any, Any]:
+def _run_elo(
+    width: int, rating: Any, moves: Any, count: Any, difficulty: Any, y: Any, k: Any
+) -> tuple[Any, Any]:
     """Ratings before and after each answer. A move names the first of `width` learners and of their answers.
 
     A move may run past its iteration. What it then writes belongs to learners who have left, or to answers that
     a later move writes again.
     """
-    read, write = partial(lax.dynamic_slice_in_dim, slice_size=width), partial(lax.dynamic_update_slice_in_dim, axis=0)
+    read, write = (
+        partial(lax.dynamic_slice_in_dim, slice_size=width),
+        partial(lax.dynamic_update_slice_in_dim, axis=0),
+    )
 
     def step(i: Any, carry: Any) -> Any:
         (rating, before, after), (seat, answer) = carry, moves[i]
         before = write(before, read(rating, seat), answer)
-        after = write(after, elo_step(read(before, answer), read(difficulty, answer), read(y, answer), k), answer)
+        after = write(
+            after, elo_step(read(before, answer), read(difficulty, answer), read(y, answer), k), answer
+        )
         return write(rating, read(after, answer), seat), before, after
 
     return lax.fori_loop(0, count, step, (rating, jnp.zeros_like(y), jnp.zeros_like(y)))[1:]

@@ -36,7 +36,11 @@ def rank(ratings: np.ndarray, sizes: np.ndarray, quantile: Quantile) -> Ranking:
         last = np.searchsorted(-sizes, -(width // 2))
         run = slice(ends[group], ends[last])
         if sizes[last - 1] == width:
-            np.add(ratings[run].reshape(-1, width).argsort(axis=1), ends[group:last, None], out=order[run].reshape(-1, width))
+            np.add(
+                ratings[run].reshape(-1, width).argsort(axis=1),
+                ends[group:last, None],
+                out=order[run].reshape(-1, width),
+            )
         else:
             present = np.arange(width) < sizes[group:last, None]
             matrix = np.full(present.shape, np.inf)
@@ -87,7 +91,9 @@ def lookup_tables(before: Ranking, after: Ranking | None, ranked_again: np.ndarr
     }
 
 
-def standing(rating: jax.Array, first: jax.Array, last: jax.Array, knots: Any, knot_z: Any) -> tuple[Any, Any]:
+def standing(
+    rating: jax.Array, first: jax.Array, last: jax.Array, knots: Any, knot_z: Any
+) -> tuple[Any, Any]:
     """A rating's z, interpolated among `knots[first:last]`, and how far beyond their range it lies."""
     inside = jnp.clip(rating, knots[first], knots[last - 1])
 

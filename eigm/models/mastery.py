@@ -1,0 +1,277 @@
+"""The two-state chain of knowledge tracing: its likelihood, gradient and smoothed states.
+
+Sequences are packed in `Lanes`. Five logits drive them: `prior` (mastered at the start), `learn` and `forget`
+(the change after an answer), and `unmastered` and `mastered` (a right answer in each state). Each logit is a
+term for the sequence plus, optionally, a term for the answer. Given the hidden states, each is a logistic
+regression, so the expected successes and trials of one forward-backward pass give the gradient, EM's E-step and
+the smoothed states alike.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.nn import sigmoid
+
+from eigm.data.lanes import Lanes, round_up
+from eigm.inference.logistic import log_bernoulli
+
+STATES = ("unmastered", "mastered")
+LARGEST_LOGIT = 34.0  # of one term, so that no probability rounds to 0 or 1
+
+
+class Logits(NamedTuple):
+    """`by_sequence[name]` is `[groups, width]`, and `by_answer[name]` is `[steps, width]`.
+
+    Without `forget` nothing is forgotten. The states have terms by answer both or neither.
+    """
+
+    by_sequence: dict[str, Any]
+    by_answer: dict[str, Any]
+
+
+class Chains(NamedTuple):
+    """The outcomes and their layout. A blank or empty cell is neither right nor wrong."""
+
+    right: Any  # [steps, width]: y
+    wrong: Any  # [steps, width]: 1 - y
+    group: Any  # [steps]
+    offset: Any  # [groups]
+    steps: Any  # [groups]
+    longest: Any  # without content: its length is at least the longest group's
+    partial: Any  # None when every outcome is 0 or 1
+
+    @classmethod
+    def of(cls, lanes: Lanes, y: np.ndarray, partial: bool) -> Chains:
+        kind = float if partial else np.float32  # exact for 0 and 1, and half the memory
+        right = lanes.spread(y.astype(kind))
+        steps = lanes.length[:, 0]
+        longest = np.zeros((round_up(steps[0]), 0))
+        return cls(
+            right,
+            lanes.spread((1 - y).astype(kind)),
+            lanes.group,
+            lanes.offset,
+            steps,
+            longest,
+            np.zeros(0) if partial else None,
+        )
+
+
+# For each logit, the expected successes and trials: by answer where it has a term by answer, else by sequence.
+Counts = dict[str, tuple[jax.Array, jax.Array]]
+
+
+def next_odds(odds: Any, learn: Any, forget: Any = None) -> jax.Array:
+    """The odds of mastery after a chance to learn and to forget, given the odds after Bayes' rule.
+
+    They stay finite: thousands of right answers would otherwise overflow them, beyond any later evidence.
+    """
+    moved = (
+        (odds + learn) / (1 - learn)
+        if forget is None
+        else (odds * (1 - forget) + learn) / (odds * forget + 1 - learn)
+    )
+    return jnp.minimum(moved, jnp.finfo(moved.dtype).max ** 0.6)
+
+
+def odds_of(logit: Any) -> jax.Array:
+    return jnp.exp(jnp.clip(logit, -LARGEST_LOGIT, LARGEST_LOGIT))
+
+
+def weigh(low: Any, high: Any, right: Any, wrong: Any, partial: bool) -> tuple[jax.Array, jax.Array]:
+    """An outcome's likelihood when unmastered, and the factor by which mastery changes it.
+
+    `low` and `high` are the two states' odds of a right answer. A share `y` is soft evidence, `p^y (1 - p)^(1 - y)`.
+    """
+    miss = 1 / (1 + low)
+    ratio = (1 + low) / (1 + high)
+    if partial:
+        seen = right + wrong > 0
+        return jnp.where(seen, low**right * miss, 1), jnp.where(seen, (high / low) ** right * ratio, 1)
+    if_right = low * miss, high * (1 + low) / (low * (1 + high))
+    return tuple(
+        jnp.where(right > 0, a, jnp.where(wrong > 0, b, 1))
+        for a, b in zip(if_right, (miss, ratio), strict=True)
+    )
+
+
+def _run_group(
+    factors: dict[str, Any], chains: Chains, own: Any, kept: Any, backward: bool
+) -> tuple[Any, Any]:
+    """One group of sequences, side by side. `kept` holds each step's filtered odds, and then smoothed values."""
+    by_sequence, offset, steps = own
+    dtype = by_sequence["prior"].dtype
+    base = offset if factors else 0
+    tiny = jnp.finfo(dtype).tiny ** 0.5
+
+    def outcome(t: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return chains.right[offset + t].astype(dtype), chains.wrong[offset + t].astype(dtype)
+
+    # What does not change from step to step is computed here, since XLA leaves it in the loop.
+    chances = {name: odds / (1 + odds) for name, odds in by_sequence.items()}
+    steady = STATES[0] not in factors and chains.partial is None
+    if_right, if_wrong = (weigh(*(by_sequence[state] for state in STATES), y, 1 - y, False) for y in (1, 0))
+
+    def odds_at(name: str, t: jax.Array) -> jax.Array:
+        return by_sequence[name] * factors[name][offset + t] if name in factors else by_sequence[name]
+
+    def evidence(t: jax.Array) -> Any:
+        right, wrong = outcome(t)
+        if steady:
+            return (
+                jnp.where(right > 0, a, jnp.where(wrong > 0, b, 1))
+                for a, b in zip(if_right, if_wrong, strict=True)
+            )
+        return weigh(*(odds_at(state, t) for state in STATES), right, wrong, chains.partial is not None)
+
+    def change(t: jax.Array) -> Any:
+        return (
+            1 / (1 + 1 / odds_at(name, t)) if name in factors else chances.get(name)
+            for name in ("learn", "forget")
+        )
+
+    def write(array: jax.Array, row: jax.Array, t: jax.Array) -> jax.Array:
+        return lax.dynamic_update_index_in_dim(array, row, base + t, 0)
+
+    def forward_step(t: jax.Array, carry: Any) -> Any:
+        odds, product, rescaled, filtered = carry
+        unmastered, ratio = evidence(t)
+        filtered = write(filtered, odds * ratio, t)
+        # A logarithm costs more than the rest of the step, so the likelihood is a product that is rescaled.
+        product *= unmastered * (1 + filtered[base + t]) / (1 + odds)
+        small = product < tiny
+        return (
+            next_odds(filtered[base + t], *change(t)),
+            jnp.where(small, product / tiny, product),
+            rescaled + small,
+            filtered,
+        )
+
+    zero = jnp.zeros_like(by_sequence["prior"])
+    start = by_sequence["prior"], zero + 1, zero, kept["mastery"]
+    odds, product, rescaled, filtered = lax.fori_loop(0, steps, forward_step, start)
+    log_likelihood = jnp.log(product) + rescaled * jnp.log(tiny)
+    if not backward:
+        return kept | {"mastery": filtered}, (log_likelihood, {})
+
+    def backward_step(done: jax.Array, carry: Any) -> Any:
+        later, sums, kept = carry
+        t = steps - 1 - done
+        odds, (learn, forget), (right, wrong) = kept["mastery"][base + t], change(t), outcome(t)
+        stays = odds if forget is None else odds * (1 - forget)
+        now = {
+            "forgot": zero if forget is None else (1 - later) * odds * forget / (odds * forget + 1 - learn)
+        }
+        now["mastery"] = later * stays / (stays + learn) + now["forgot"]
+        now["learned"] = later - now["mastery"] + now["forgot"]
+        now["right"], now["wrong"] = now["mastery"] * right, now["mastery"] * wrong
+        if factors:
+            kept = {name: write(array, now[name], t) for name, array in kept.items()}
+        return now["mastery"], {name: total + now[name] for name, total in sums.items()}, kept
+
+    summed = [
+        "mastery",
+        *["forgot"] * ("forget" in by_sequence),
+        *["right", "wrong"] * (STATES[0] not in factors),
+    ]
+    last = odds / (1 + odds)
+    carry = last, dict.fromkeys(summed, zero), kept | {"mastery": filtered}
+    first, sums, kept = lax.fori_loop(0, steps, backward_step, carry)
+    return kept, (log_likelihood, sums | {"first": first, "learned": last - first + sums.get("forgot", 0)})
+
+
+def _run(logits: Logits, chains: Chains, backward: bool) -> tuple[jax.Array, Any, Any]:
+    prior = logits.by_sequence["prior"]
+    rows = len(chains.right if logits.by_answer else chains.longest)
+    names = [
+        "mastery",
+        *(kept for name, kept in (("learn", "learned"), ("forget", "forgot")) if name in logits.by_answer),
+    ]
+    kept = dict.fromkeys(names, jnp.zeros((rows, prior.shape[1]), prior.dtype))
+    by_sequence, factors = jax.tree.map(odds_of, tuple(logits))
+    groups = by_sequence, chains.offset, chains.steps
+    kept, (log_likelihood, sums) = lax.scan(
+        lambda kept, own: _run_group(factors, chains, own, kept, backward), kept, groups
+    )
+    return log_likelihood, sums, kept
+
+
+def forward_backward(logits: Logits, chains: Chains) -> tuple[jax.Array, Counts]:
+    """Each sequence's log-likelihood, `[groups, width]`, and the expected counts.
+
+    A sequence shorter than its group goes on changing state unseen, which adds nothing to the gradient.
+    """
+    log_likelihood, sums, kept = _run(logits, chains, backward=True)
+    steps = chains.steps[:, None]
+    counts = {"prior": (sums["first"], jnp.ones_like(log_likelihood))}
+    if STATES[0] in logits.by_answer:
+        seen = chains.right + chains.wrong
+        for state, share in zip(STATES, (1 - kept["mastery"], kept["mastery"]), strict=True):
+            counts[state] = share * chains.right, share * seen
+    else:
+        right, wrong = (
+            _by_sequence(each.astype(log_likelihood.dtype), chains) for each in (chains.right, chains.wrong)
+        )
+        counts["mastered"] = sums["right"], sums["right"] + sums["wrong"]
+        counts["unmastered"] = right - sums["right"], right + wrong - counts["mastered"][1]
+    in_use = (jnp.arange(len(chains.right)) < chains.steps.sum())[:, None]
+    if "learn" in logits.by_answer:
+        counts["learn"] = kept["learned"], in_use * (1 - kept["mastery"])
+    else:
+        counts["learn"] = sums["learned"], steps - sums["mastery"]
+    if "forget" in logits.by_sequence:
+        source = kept if "forget" in logits.by_answer else sums
+        counts["forget"] = source["forgot"], source["mastery"]
+    return log_likelihood, counts
+
+
+def smoothed(logits: Logits, chains: Chains) -> jax.Array:
+    """The probability of mastery after each answer, given the whole sequence: `[steps, width]`."""
+    zeros = jnp.zeros(chains.right.shape, logits.by_sequence["prior"].dtype)
+    by_answer = {name: zeros for name in ("learn", "forget") if name in logits.by_sequence} | logits.by_answer
+    kept = _run(Logits(logits.by_sequence, by_answer), chains, backward=True)[2]
+    return kept["mastery"] + kept["learned"] - kept.get("forgot", 0)
+
+
+def _by_sequence(by_answer: jax.Array, chains: Chains) -> jax.Array:
+    return jax.ops.segment_sum(by_answer, chains.group, len(chains.steps), indices_are_sorted=True)
+
+
+def _whole(logits: Logits, chains: Chains, name: str) -> jax.Array:
+    by_sequence = logits.by_sequence[name]
+    return by_sequence[chains.group] + logits.by_answer[name] if name in logits.by_answer else by_sequence
+
+
+@jax.custom_jvp
+def log_likelihood(logits: Logits, chains: Chains) -> jax.Array:
+    """Each sequence's log-likelihood, `[groups, width]`."""
+    return _run(logits, chains, backward=False)[0]
+
+
+@log_likelihood.defjvp
+def _log_likelihood_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    logits, chains = primals
+    value, counts = forward_backward(logits, chains)
+    change, by_answer = jnp.zeros_like(value), []
+    for name, (successes, trials) in counts.items():
+        score = successes - trials * sigmoid(_whole(logits, chains, name))
+        if name in logits.by_answer:
+            by_answer.append(score * tangents[0].by_answer[name])
+            score = _by_sequence(score, chains)
+        change += score * tangents[0].by_sequence[name]
+    return value, change + _by_sequence(sum(by_answer), chains) if by_answer else change
+
+
+def complete_log_likelihood(logits: Logits, chains: Chains, counts: Counts) -> jax.Array:
+    """Each sequence's expected log-likelihood with its states seen: what an M-step raises."""
+    total = 0.0
+    for name, (successes, trials) in counts.items():
+        logit = _whole(logits, chains, name)
+        terms = successes * logit + trials * log_bernoulli(logit, jnp.zeros_like(logit))
+        total += _by_sequence(terms, chains) if name in logits.by_answer else terms
+    return jnp.asarray(total)

@@ -1,0 +1,30 @@
+import os
+from pathlib import Path
+
+import jax
+import pytest
+from hypothesis import settings
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA = ROOT.parent / "shared" / "data"
+
+# Compilation is most of the suite's time, so compiled code is kept between runs and shared with the commands.
+CACHE = ROOT / ".pytest_cache" / f"jax-{jax.__version__}"
+jax.config.update("jax_compilation_cache_dir", str(CACHE))
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+os.environ["EIGM_CACHE_DIR"] = str(CACHE.with_name("commands"))
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The path of a public data set. The test is skipped where those are absent."""
+
+    def path(name):
+        if not (DATA / name).exists():
+            pytest.skip(f"{name} is not available")
+        return DATA / name
+
+    return path
