@@ -1,6 +1,7 @@
 """Delimited text files as tables of text."""
 
 import csv
+import gzip
 import io
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,6 +20,7 @@ def read_file(path: Path, named: Mapping[str, str | None]) -> pd.DataFrame:
     """A file's rows, indexed from 0, with every cell as text."""
     try:
         raw = path.read_bytes()
+        raw = gzip.decompress(raw) if raw.startswith(b"\x1f\x8b") else raw
     except OSError as error:
         raise DataError(f"cannot read {path}: {error.strerror}") from error
     decoded = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
