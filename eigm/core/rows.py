@@ -30,6 +30,9 @@ class Context:
     constants: Mapping[str, np.ndarray] = field(default_factory=dict)
     facts: Mapping[str, Any] = field(default_factory=dict)
 
+    def merged(self, other: Context) -> Context:
+        return Context({**self.labels, **other.labels}, {**self.constants, **other.constants}, {**self.facts, **other.facts})
+
 
 class Input(NamedTuple):
     """One entry of a row.

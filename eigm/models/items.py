@@ -1,0 +1,108 @@
+"""Difficulties: known ones are used as they are, and an item without one gets an estimate."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import logit
+
+from eigm.core.params import Normal, Param, Pooled, Values
+from eigm.core.rows import Context, Input, Row, encode
+from eigm.data.labels import Labels
+from eigm.data.responses import Responses
+
+BOUND = 10.0  # where maximum likelihood leaves an item that is always right or always wrong
+# Learners differ, which makes an answer less informative than the share of right answers suggests.
+INFORMATION_SHARE = 0.8
+
+
+def known(log: Responses) -> np.ndarray:
+    """The difficulties that the log gives."""
+    return np.zeros(0) if log.difficulty is None else log.difficulty[~np.isnan(log.difficulty)]
+
+
+def level(log: Responses) -> float:
+    """The mean known difficulty, or 0."""
+    return float(given.mean()) if len(given := known(log)) else 0.0
+
+
+def context(log: Responses) -> Context:
+    """The label "item" if the log has items, and the fact "difficulties": whether it gives any."""
+    return Context({"item": log.item.names} if log.item else {}, facts={"difficulties": len(known(log)) > 0})
+
+
+def inputs(context: Context) -> dict[str, Input]:
+    if "item" in context.labels:
+        return {"item": Input("item", "label"), "difficulty": Input("difficulty", "number")}
+    if context.facts["difficulties"]:
+        return {"difficulty": Input("difficulty", "number", "without items, every answer needs its difficulty")}
+    return {}
+
+
+def rows(log: Responses, context: Context) -> Row:
+    """The inputs for every answer, less a difficulty that is blank throughout."""
+    found = encode(log, inputs(context), context)
+    blank = log.difficulty is None and "item" in found
+    return {"item": found["item"]} if blank else found
+
+
+def skill_input(context: Context) -> Input:
+    named = context.labels["skill"].tolist() != [""]
+    return Input("skill", "label", "the model was fitted by skill" if named else None)
+
+
+def difficulty(values: Values, row: Row) -> jax.Array | float:
+    """The row's own difficulty, else its item's, else 0. It works on whole arrays of rows too."""
+    of_item = values["difficulty"][row["item"]] if "item" in row else 0.0
+    return jnp.where(jnp.isnan(row["difficulty"]), of_item, row["difficulty"]) if "difficulty" in row else of_item
+
+
+def share_right(labels: Labels, y: np.ndarray) -> np.ndarray:
+    """Each label's share of right answers, drawn a little toward the whole log's so that it is never 0 or 1."""
+    return (labels.counts(y) + (y.sum() + 1) / (len(y) + 2)) / (labels.counts() + 1)
+
+
+def information(labels: Labels, y: np.ndarray) -> np.ndarray:
+    """The log-likelihood's expected curvature in a logit that all of a label's answers share."""
+    share = share_right(labels, y)
+    return INFORMATION_SHARE * labels.counts() * share * (1 - share)
+
+
+def known_by_item(log: Responses) -> np.ndarray:
+    """Each item's mean known difficulty, NaN where it has none."""
+    assert log.item is not None
+    if log.difficulty is None:
+        return np.full(len(log.item), np.nan)
+    given = ~np.isnan(log.difficulty)
+    count = log.item.counts(given)
+    return log.item.counts(np.where(given, log.difficulty, 0)) / np.where(count > 0, count, np.nan)
+
+
+def extremes(log: Responses) -> np.ndarray:
+    """1 for each item that is always answered wrongly, -1 for one always answered rightly, else 0."""
+    assert log.item is not None
+    right = log.item.counts(log.correct)
+    return (right == 0).astype(int) - (right == log.item.counts())
+
+
+def parameters(log: Responses, flat: bool, ability: Any, *, estimate_mean: bool = False) -> dict[str, Param]:
+    """`difficulty` by item, if the log has items.
+
+    `ability` is a rough logit of each answer (or all) before its difficulty is taken off. The estimated items
+    are pooled around 0, or around an estimated mean if asked or if known difficulties set the scale.
+    """
+    if log.item is None:
+        return {}
+    given = known_by_item(log)
+    free = np.isnan(given)
+    typical = log.item.counts(np.broadcast_to(ability, log.size)) / log.item.counts()
+    start = np.where(free, typical - logit(share_right(log.item, log.correct)), given)
+    at_bound = free & flat & (extremes(log) != 0)
+    start = np.where(at_bound, level(log) + BOUND * extremes(log), start)
+    mean = Normal(level(log), 2.0) if estimate_mean or not free.all() else None
+    prior = Pooled(Normal(0.0, 0.7), mean)
+    curvature = information(log.item, log.correct)
+    return {"difficulty": Param(start, prior, curvature, free & ~at_bound, at_bound=at_bound, dim="item")}
