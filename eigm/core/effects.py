@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -23,12 +24,11 @@ class Placement(NamedTuple):
 class WithEffects:
     """A mixin for such models. Their blocks hold `information[units]`, each effect's expected curvature."""
 
+    log_likelihood: Callable[..., jax.Array]  # the model's, given the effects
+
     effect_dim: int = 1
     nodes: int = 9  # for the integrals that are reported, and that "ml" maximises
     variational_nodes: int | None = None  # with these, "map" and "em" maximise a Gaussian lower bound instead
-
-    def log_likelihood(self, values: Values, effects: Any, block: Block) -> jax.Array:
-        raise NotImplementedError
 
     def effect_root(self, values: Values) -> jax.Array:
         """The lower Cholesky factor of the effects' covariance."""

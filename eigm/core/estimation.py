@@ -71,12 +71,11 @@ def find_mode(
 ) -> tuple[Problem, Solution, Values]:
     """The best solution over the starts, the problem in whose coordinates it lies, and the solver's record."""
     searched = model.search_starts(problem, method, seed)
-    problem = searched or problem
     limit = problem.longest_moves()
     on_device = jax.device_put(problem)
     rng = np.random.default_rng(seed)
-    solved = [_solve(on_device, np.zeros_like(limit), limit, method)]
-    for _ in range(0 if searched else (method.starts or 1) - 1):
+    solved = [_solve(on_device, np.zeros_like(limit) if searched is None else searched, limit, method)]
+    for _ in range((method.starts or 1) - 1 if searched is None else 0):
         solved.append(_solve(on_device, rng.normal(0, limit / (4 * scales.LONGEST_MOVE)), limit, method))
     return problem, *min(solved, key=lambda each: np.nan_to_num(each[0].loss, nan=np.inf))
 
@@ -126,7 +125,7 @@ def with_population(params: Mapping[str, Param], draws: Values, context: Context
         if param.dim:
             count = len(context.labels[param.dim])
             kept[name] = kept[name][:, : count + 1]
-            if not (isinstance(param.prior, Pooled) and param.free.any()):
+            if not isinstance(param.prior, Pooled):
                 kept[name][:, count] = np.median(kept[name][:, :count], axis=1)
     return kept
 

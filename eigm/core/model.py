@@ -119,8 +119,8 @@ class Model(Stepper):
 
         return estimate_posterior(self, log, method, seed)
 
-    def search_starts(self, problem: Problem, method: PointEstimate, seed: int) -> Problem | None:
-        """The problem moved to the best of several starts, for a model that can search them cheaply."""
+    def search_starts(self, problem: Problem, method: PointEstimate, seed: int) -> np.ndarray | None:
+        """The problem's `x` at the best of several starts, for a model that can search them cheaply."""
         return None
 
     def reported(self, params: Mapping[str, Param]) -> dict[str, tuple[str | None, Link]]:

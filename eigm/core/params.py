@@ -205,6 +205,8 @@ def with_priors(params: Mapping[str, Param], priors: Any) -> dict[str, Param]:
         if priors == "flat" or name in (priors or ()):
             prior = "flat" if priors == "flat" else priors[name]
             param = replace(param, prior=None if isinstance(prior, str) else prior)
+        if isinstance(param.prior, Pooled) and not np.any(param.free):
+            param = replace(param, prior=None)
         complete[name] = param
         if isinstance(param.prior, Pooled):
             complete |= _hyperparameters(name, params)

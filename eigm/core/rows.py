@@ -31,7 +31,11 @@ class Context:
     facts: Mapping[str, Any] = field(default_factory=dict)
 
     def merged(self, other: Context) -> Context:
-        return Context({**self.labels, **other.labels}, {**self.constants, **other.constants}, {**self.facts, **other.facts})
+        return Context(
+            {**self.labels, **other.labels},
+            {**self.constants, **other.constants},
+            {**self.facts, **other.facts},
+        )
 
 
 class Input(NamedTuple):

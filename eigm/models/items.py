@@ -38,7 +38,9 @@ def inputs(context: Context) -> dict[str, Input]:
     if "item" in context.labels:
         return {"item": Input("item", "label"), "difficulty": Input("difficulty", "number")}
     if context.facts["difficulties"]:
-        return {"difficulty": Input("difficulty", "number", "without items, every answer needs its difficulty")}
+        return {
+            "difficulty": Input("difficulty", "number", "without items, every answer needs its difficulty")
+        }
     return {}
 
 
@@ -57,7 +59,11 @@ def skill_input(context: Context) -> Input:
 def difficulty(values: Values, row: Row) -> jax.Array | float:
     """The row's own difficulty, else its item's, else 0. It works on whole arrays of rows too."""
     of_item = values["difficulty"][row["item"]] if "item" in row else 0.0
-    return jnp.where(jnp.isnan(row["difficulty"]), of_item, row["difficulty"]) if "difficulty" in row else of_item
+    return (
+        jnp.where(jnp.isnan(row["difficulty"]), of_item, row["difficulty"])
+        if "difficulty" in row
+        else of_item
+    )
 
 
 def share_right(labels: Labels, y: np.ndarray) -> np.ndarray:

@@ -48,18 +48,10 @@ class Chains(NamedTuple):
     @classmethod
     def of(cls, lanes: Lanes, y: np.ndarray, partial: bool) -> Chains:
         kind = float if partial else np.float32  # exact for 0 and 1, and half the memory
-        right = lanes.spread(y.astype(kind))
+        right, wrong = (lanes.spread(np.nan_to_num(share.astype(kind), copy=False)) for share in (y, 1 - y))
         steps = lanes.length[:, 0]
         longest = np.zeros((round_up(steps[0]), 0))
-        return cls(
-            right,
-            lanes.spread((1 - y).astype(kind)),
-            lanes.group,
-            lanes.offset,
-            steps,
-            longest,
-            np.zeros(0) if partial else None,
-        )
+        return cls(right, wrong, lanes.group, lanes.offset, steps, longest, np.zeros(0) if partial else None)
 
 
 # For each logit, the expected successes and trials: by answer where it has a term by answer, else by sequence.
@@ -79,24 +71,20 @@ def next_odds(odds: Any, learn: Any, forget: Any = None) -> jax.Array:
     return jnp.minimum(moved, jnp.finfo(moved.dtype).max ** 0.6)
 
 
-def odds_of(logit: Any) -> jax.Array:
-    return jnp.exp(jnp.clip(logit, -LARGEST_LOGIT, LARGEST_LOGIT))
+def bounded(logit: Any) -> jax.Array:
+    return jnp.clip(logit, -LARGEST_LOGIT, LARGEST_LOGIT)
 
 
-def weigh(low: Any, high: Any, right: Any, wrong: Any, partial: bool) -> tuple[jax.Array, jax.Array]:
+def weigh(low: Any, high: Any, right: Any, wrong: Any, powers: Any = None) -> tuple[jax.Array, jax.Array]:
     """An outcome's likelihood when unmastered, and the factor by which mastery changes it.
 
-    `low` and `high` are the two states' odds of a right answer. A share `y` is soft evidence, `p^y (1 - p)^(1 - y)`.
+    `low` and `high` are the two states' odds of a right answer. A share `y` is soft evidence,
+    `p^y (1 - p)^(1 - y)`, for which `powers` must hold the two odds to the power `y`.
     """
-    miss = 1 / (1 + low)
-    ratio = (1 + low) / (1 + high)
-    if partial:
-        seen = right + wrong > 0
-        return jnp.where(seen, low**right * miss, 1), jnp.where(seen, (high / low) ** right * ratio, 1)
-    if_right = low * miss, high * (1 + low) / (low * (1 + high))
-    return tuple(
-        jnp.where(right > 0, a, jnp.where(wrong > 0, b, 1))
-        for a, b in zip(if_right, (miss, ratio), strict=True)
+    low_y, high_y = powers or (jnp.where(right > 0, low, 1), jnp.where(right > 0, high, 1))
+    seen = right + wrong > 0
+    return jnp.where(seen, low_y / (1 + low), 1), jnp.where(
+        seen, high_y * (1 + low) / (low_y * (1 + high)), 1
     )
 
 
@@ -115,7 +103,7 @@ def _run_group(
     # What does not change from step to step is computed here, since XLA leaves it in the loop.
     chances = {name: odds / (1 + odds) for name, odds in by_sequence.items()}
     steady = STATES[0] not in factors and chains.partial is None
-    if_right, if_wrong = (weigh(*(by_sequence[state] for state in STATES), y, 1 - y, False) for y in (1, 0))
+    if_right, if_wrong = (weigh(*(by_sequence[state] for state in STATES), y, 1 - y) for y in (1, 0))
 
     def odds_at(name: str, t: jax.Array) -> jax.Array:
         return by_sequence[name] * factors[name][offset + t] if name in factors else by_sequence[name]
@@ -127,7 +115,8 @@ def _run_group(
                 jnp.where(right > 0, a, jnp.where(wrong > 0, b, 1))
                 for a, b in zip(if_right, if_wrong, strict=True)
             )
-        return weigh(*(odds_at(state, t) for state in STATES), right, wrong, chains.partial is not None)
+        odds = [odds_at(state, t) for state in STATES]
+        return weigh(*odds, right, wrong, None if chains.partial is None else [each**right for each in odds])
 
     def change(t: jax.Array) -> Any:
         return (
@@ -193,7 +182,7 @@ def _run(logits: Logits, chains: Chains, backward: bool) -> tuple[jax.Array, Any
         *(kept for name, kept in (("learn", "learned"), ("forget", "forgot")) if name in logits.by_answer),
     ]
     kept = dict.fromkeys(names, jnp.zeros((rows, prior.shape[1]), prior.dtype))
-    by_sequence, factors = jax.tree.map(odds_of, tuple(logits))
+    by_sequence, factors = jax.tree.map(lambda logit: jnp.exp(bounded(logit)), tuple(logits))
     groups = by_sequence, chains.offset, chains.steps
     kept, (log_likelihood, sums) = lax.scan(
         lambda kept, own: _run_group(factors, chains, own, kept, backward), kept, groups
@@ -231,15 +220,20 @@ def forward_backward(logits: Logits, chains: Chains) -> tuple[jax.Array, Counts]
 
 
 def smoothed(logits: Logits, chains: Chains) -> jax.Array:
-    """The probability of mastery after each answer, given the whole sequence: `[steps, width]`."""
-    zeros = jnp.zeros(chains.right.shape, logits.by_sequence["prior"].dtype)
-    by_answer = {name: zeros for name in ("learn", "forget") if name in logits.by_sequence} | logits.by_answer
-    kept = _run(Logits(logits.by_sequence, by_answer), chains, backward=True)[2]
-    return kept["mastery"] + kept["learned"] - kept.get("forgot", 0)
+    """The probability of mastery at each answer, given the whole sequence: `[steps, width]`."""
+    blank = jnp.where(chains.right + chains.wrong > 0, 0, -2 * LARGEST_LOGIT).astype(
+        logits.by_sequence["prior"].dtype
+    )
+    still = {
+        name: logits.by_answer.get(name, 0) + blank
+        for name in ("learn", "forget")
+        if name in logits.by_sequence
+    }
+    return _run(Logits(logits.by_sequence, logits.by_answer | still), chains, backward=True)[2]["mastery"]
 
 
 def _by_sequence(by_answer: jax.Array, chains: Chains) -> jax.Array:
-    return jax.ops.segment_sum(by_answer, chains.group, len(chains.steps), indices_are_sorted=True)
+    return jax.ops.segment_sum(by_answer, chains.group, len(chains.steps))
 
 
 def _whole(logits: Logits, chains: Chains, name: str) -> jax.Array:

@@ -1,0 +1,163 @@
+"""Knowledge tracing with item response theory (Khajah et al., equation 3)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import logit
+
+from eigm.core.params import Link, Param, Values
+from eigm.core.rows import Context, Input, Row
+from eigm.core.tracing import Block, State
+from eigm.data.lanes import pad, round_up
+from eigm.data.responses import Responses
+from eigm.models import items, mastery
+from eigm.models.abilities import HasAbility
+from eigm.models.knowledge_tracing import KnowledgeTracing, pooled_by_skill
+
+START_GAP = 1.8
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class KTIRT(HasAbility, KnowledgeTracing):
+    """Knowledge tracing in which `p = sigmoid(ability - difficulty + c)`, where `c` is `c0` or, once mastered, `c1`.
+
+    `c1 = c0 + gap` with `gap > 0`, so a right answer never counts against a learner.
+
+    Attributes:
+        prior, learn, forget: As in `BKT`, but forgetting is estimated by default.
+        c0, gap: See above.
+        ability: "shared" is one ability a learner, and "per_skill" one for each learner and skill.
+        sd: The abilities' standard deviation.
+        features: For any of "emission", "learn", "forget" and "prior", the columns that add to that logit.
+    """
+
+    c0: float | None = None
+    gap: float | None = None
+    ability: Literal["shared", "per_skill"] = "shared"
+    sd: float | None = None
+
+    name = "kt-irt"
+    variational_nodes = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_one_of("ability", "shared", "per_skill")
+        self.require("c0")
+        self.require("gap", least=0)
+        self.require("sd", least=0)
+
+    def prepare(self, log: Responses) -> Context:
+        context = super().prepare(log).merged(items.context(log))
+        return context.merged(Context(constants={"level": np.array(items.level(log))})).merged(
+            _centring(log, self.c0)
+        )
+
+    def inputs(self, context: Context) -> dict[str, Input]:
+        return super().inputs(context) | items.inputs(context)
+
+    def item_rows(self, log: Responses, context: Context) -> Row:
+        return items.rows(log, context)
+
+    def parameters(self, log: Responses, context: Context, flat: bool) -> dict[str, Param]:
+        skill, level = log.skill_or_blank, items.level(log)
+        typical = level + logit(items.share_right(skill, log.correct))
+        information = items.information(skill, log.correct)
+        params = super().parameters(log, context, flat) | {
+            "c0": pooled_by_skill(self.c0, typical - START_GAP / 2, level, 0.5 * information),
+            "gap": pooled_by_skill(
+                self.gap, START_GAP, np.log(START_GAP), 0.3 * information, link="positive"
+            ),
+            "sd": self.spread_parameter(log),
+        }
+        if flat and log.item is not None:
+            params["centre_items"] = Param(1.0, free=False)
+        return params | items.parameters(log, flat, typical[skill.codes])
+
+    def derive(self, values: Values) -> Values:
+        c1 = values["c0"] + values["gap"]
+        # For the average learner, on an item of the usual difficulty.
+        rates = {
+            "guess": jax.nn.sigmoid(values["c0"] - values["level"]),
+            "slip": jax.nn.sigmoid(values["level"] - c1),
+        }
+        if "centre_items" in values:
+            difficulty, home, share = values["difficulty"], values["item_skill"], values["item_share"]
+            mean = jax.ops.segment_sum(share * difficulty, home, len(c1))[home]
+            bounded = jnp.clip(difficulty - mean, -items.BOUND, items.BOUND)
+            values = values | {"difficulty": jnp.where(share > 0, bounded, difficulty)}
+        return values | rates | {"c1": c1}
+
+    def reported(self, params: Any) -> dict[str, tuple[str | None, Link]]:
+        own = {name: where for name, where in super().reported(params).items() if name != "centre_items"}
+        return own | {
+            "c1": ("skill", "real"),
+            "guess": ("skill", "probability"),
+            "slip": ("skill", "probability"),
+        }
+
+    def shared_variance(self, values: Values, log: Responses) -> Values:
+        of_level = np.full(len(log.skill_or_blank), values["sd"] ** 2 / (self.units(log).max() + 1))
+        shared = {}
+        if (
+            log.item is not None and "difficulty_sd" in values
+        ):  # a skill's level trades against its items' mean
+            home = values["item_skill"][: len(log.item)]
+            estimated = np.isnan(items.known_by_item(log))
+            of_items = values["difficulty_sd"] ** 2 / np.maximum(
+                np.bincount(home, minlength=len(of_level)), 1
+            )
+            of_level += of_items * (np.bincount(home, ~estimated, len(of_level)) == 0)
+            shared["difficulty"] = of_items[home]
+        rates = {name: values[name][: len(of_level)] for name in ("guess", "slip")}
+        return (
+            shared
+            | {"c0": of_level, "c1": of_level}
+            | {n: of_level * (p * (1 - p)) ** 2 for n, p in rates.items()}
+        )
+
+    def state_logits(self, values: Values) -> tuple[jax.Array, jax.Array]:
+        return values["c0"] - values["level"], values["c0"] - values["level"] + values["gap"]
+
+    def easiness(self, values: Values, row: Row) -> Any:
+        return (
+            values["level"] - items.difficulty(values, row) if {"item", "difficulty"} & row.keys() else None
+        )
+
+    def begin(self, values: Values, row: Row) -> State:
+        return self.with_prior_weights(super().begin(values, row))
+
+    def describe(self, values: Values, state: State, row: Row) -> Row:
+        return super().describe(values, state, row) | self.describe_ability(values, self.weights(state))
+
+    def smooth_block(self, values: Values, block: Block) -> tuple[jax.Array, Row]:
+        weights, chains = self.grid_posterior(values, block), block["chains"]
+
+        def add(total: jax.Array, node: Any) -> tuple[jax.Array, None]:
+            ability, weight = node
+            known = mastery.smoothed(self.logits(values, jnp.full((len(weight), 1), ability), block), chains)
+            return total + weight[block["seats"]["unit"]][chains.group] * known, None
+
+        known = jax.lax.scan(add, jnp.zeros(chains.right.shape), (self.grid_abilities(values), weights.T))[0]
+        return known, self.describe_ability(values, weights)
+
+
+def _centring(log: Responses, c0: float | None) -> Context:
+    """Each item's skill, and its share in that skill's mean difficulty, which maximum likelihood holds at 0.
+
+    A skill with a known difficulty or a given `c0` has its scale already, and items at a bound take no part.
+    """
+    if log.item is None:
+        return Context()
+    home = np.empty(len(log.item), np.int32)
+    home[log.item.codes] = log.skill_or_blank.codes
+    estimated = np.isnan(items.known_by_item(log))
+    centred = (np.bincount(home, ~estimated)[home] == 0) & (items.extremes(log) == 0) & (c0 is None)
+    count = np.bincount(home, centred)
+    size = round_up(len(home) + 1)
+    constants = {"item_skill": pad(home, size), "item_share": pad(centred / np.maximum(count[home], 1), size)}
+    return Context(constants=constants, facts={"constraints": int((count > 0).sum())})
