@@ -1,0 +1,69 @@
+"""The `eigm compare` command."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from eigm.cli.options import Files, Seed, check_output, reads_a_log, say, use_compilation_cache
+
+
+@reads_a_log
+def compare(
+    files: Files,
+    models: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B:METHOD", help="Such as bkt,kt-irt:slice. Without it, all that the log allows."
+        ),
+    ] = None,
+    by: Annotated[Literal["learner", "time", "tail"], typer.Option(help="What to hold out.")] = "learner",
+    test: Annotated[float | None, typer.Option(help="The share to hold out; 0.2 unless given.")] = None,
+    folds: Annotated[
+        str | None, typer.Option(metavar="N|COLUMN", help="Hold out folds of learners in turn.")
+    ] = None,
+    reference: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="True abilities, in logits.")
+    ] = None,
+    rank_by: Annotated[
+        Literal["log_loss", "auc", "rmse"], typer.Option(help="Decides the best.")
+    ] = "log_loss",
+    resample: Annotated[Literal["learners", "answers"], typer.Option(help="For the intervals.")] = "learners",
+    report: Annotated[
+        Path | None, typer.Option(metavar="OUT.html", help="Write the findings as a page.")
+    ] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write the whole table here.")] = None,
+    seed: Seed = 0,
+    *,
+    read: Any,
+) -> None:
+    """Fit several models to the same rows, and score them on the same held-out answers."""
+    from eigm.data.output import write_table
+    from eigm.evaluation import comparison
+
+    for path in (report, output):
+        check_output(path, files)
+    if report and output and report.resolve() == output.resolve():
+        raise ValueError(f"--report and --output both name {report}")
+    use_compilation_cache()
+    compared = comparison.compare(
+        read(files),
+        None if models is None else [name for name in models.split(",") if name.strip()],
+        by=by,
+        test=test,
+        folds=int(folds) if folds and folds.isdecimal() else folds,
+        reference=reference,
+        rank_by=rank_by,
+        resample=resample,
+        seed=seed,
+        progress=lambda name: say(f"fitting {name}"),
+    )
+    print(compared, flush=True)
+    if output is not None:
+        write_table(compared.table.reset_index(), output)
+        say(f"wrote the table to {output}")
+    if report is not None:
+        from eigm.report.page import write_report
+
+        write_report(compared, report, title=", ".join(file.name for file in files))
+        say(f"wrote the report to {report}")
