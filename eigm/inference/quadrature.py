@@ -78,3 +78,25 @@ def find_modes(
 
     radius = jnp.full(len(start), 2, start.dtype)
     return lax.while_loop(unsettled, step, (start, jnp.zeros_like(start), radius, jnp.zeros((), int)))[0]
+
+
+def follow_modes(
+    derivatives: Callable[[jax.Array], tuple[jax.Array, jax.Array]], modes: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The `centre` and `root` for `integrate`, differentiable in whatever `derivatives` closes over.
+
+    A Newton step from the `modes` goes nowhere, but its derivative is theirs (the implicit function theorem).
+    """
+    slope, curvature = derivatives(modes)
+    centre = modes + jax.vmap(solve_small)(lax.stop_gradient(curvature), slope)
+    return centre, covariance_root(derivatives(centre)[1])
+
+
+def covariance_root(curvature: jax.Array) -> jax.Array:
+    """The lower Cholesky factor of the inverse of `curvature[units, dim, dim]`, for one or two effects."""
+    last = lax.rsqrt(curvature[:, -1, -1])
+    if curvature.shape[1] == 1:
+        return last[:, None, None]
+    pull = curvature[:, 0, 1] / curvature[:, 1, 1]
+    first = lax.rsqrt(curvature[:, 0, 0] - pull * curvature[:, 0, 1])
+    return jnp.stack([first, jnp.zeros_like(first), -pull * first, last], axis=1).reshape(-1, 2, 2)

@@ -1,0 +1,124 @@
+"""The likelihood of logistic answers with one or two normal effects a learner.
+
+Learners are independent given the curve, so all their modes are found at once. The effects are standardised,
+`u = root @ z`, which keeps every formula finite when a variance is 0 or a correlation 1.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from scipy import sparse
+
+from eigm.core.tracing import Block
+from eigm.data.lanes import round_up
+from eigm.data.responses import Responses
+from eigm.inference import quadrature
+from eigm.inference.logistic import log_bernoulli
+
+HEIGHT = 8
+LEARNERS_AT_ONCE = 2048
+
+
+def columns_of(log: Responses, by_answer: dict[str, np.ndarray]) -> Block:
+    """Answers in `[HEIGHT, columns]` grids, in which a column holds a run of one learner's, and its `unit`.
+
+    A learner's sum is then a few whole rows added, which vectorises, and unequal lengths waste little.
+    """
+    needed = -(-log.lengths // HEIGHT)
+    width = round_up(needed.sum())
+    first = (np.cumsum(needed) - needed) * HEIGHT
+    place = np.arange(log.size) + np.repeat(first - log.starts[:-1], log.lengths)
+    cell = place % HEIGHT * width + place // HEIGHT
+    grids = {}
+    for name, values in (by_answer | {"y": log.correct, "weight": np.ones(log.size)}).items():
+        grids[name] = np.zeros((HEIGHT, width), values.dtype)
+        grids[name].ravel()[cell] = values
+    unit = np.zeros(width, np.int32)
+    unit[: needed.sum()] = np.repeat(np.arange(len(needed)), needed)
+    return grids | {"unit": unit}
+
+
+class Answers(NamedTuple):
+    """A block's answers, whose logits are `offset + u[0] + u[1] elapsed`. The grids are `[HEIGHT, columns]`."""
+
+    offset: Any
+    elapsed: Any  # None without a random slope
+    y: Any
+    weight: Any  # 0 for padding
+    unit: Any  # [columns]
+
+    def shift(self, effects: jax.Array) -> jax.Array:
+        """What `effects[units, dim]` add to each logit."""
+        own = effects[self.unit]
+        return own[:, 0][None] if self.elapsed is None else own[:, 0][None] + own[:, 1][None] * self.elapsed
+
+    def terms(self, effects: jax.Array) -> jax.Array:
+        """Each answer's log-likelihood."""
+        return self.weight * log_bernoulli(self.offset + self.shift(effects), self.y)
+
+    def by_unit(self, grid: jax.Array, units: int) -> jax.Array:
+        return jax.ops.segment_sum(grid.sum(axis=0), self.unit, units)
+
+    def log_likelihood(self, effects: jax.Array) -> jax.Array:
+        return self.by_unit(self.terms(effects), len(effects))
+
+    def derivatives(self, root: jax.Array, z: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The gradient and negative Hessian of each unit's joint density in its standardised effects."""
+        p = jax.nn.sigmoid(self.offset + self.shift(_times(root, z)))
+        residual, variance = self.weight * (self.y - p), self.weight * p * (1 - p)
+        powers = [1.0] if self.elapsed is None else [1.0, self.elapsed, self.elapsed**2]
+        score = [self.by_unit(residual * power, len(z)) for power in powers[: len(root)]]
+        moments = [self.by_unit(variance * power, len(z)) for power in powers]
+        axes = range(len(root))
+        slope = sum(score[i][:, None] * root[i][None] for i in axes) - z
+        bend = sum(
+            moments[i + j][:, None, None] * jnp.outer(root[i], root[j])[None] for i in axes for j in axes
+        )
+        return slope, bend + jnp.eye(len(root))[None]
+
+    def modes(self, root: jax.Array, units: int) -> jax.Array:
+        """Each unit's most probable standardised effects."""
+        start = jnp.zeros((units, len(root)), self.offset.dtype)
+        return quadrature.find_modes(lambda z: self.derivatives(root, z), start)
+
+    def marginal(self, root: jax.Array, units: int, nodes: int) -> jax.Array:
+        """Each unit's log-likelihood by quadrature whose nodes follow the parameters, as lme4's do."""
+        held, held_root = lax.stop_gradient((self, root))
+        centre, spread = quadrature.follow_modes(
+            lambda z: self.derivatives(root, z), held.modes(held_root, units)
+        )
+        standard = jnp.eye(len(root))
+
+        def joint(z: jax.Array) -> jax.Array:
+            return self.log_likelihood(_times(root, z)) + quadrature.log_normal(z, standard)
+
+        return quadrature.integrate(joint, centre, spread, nodes)
+
+    def leverage(self, root: jax.Array, units: int) -> jax.Array:
+        """`[dim, HEIGHT, columns]`, such that integrating out a unit's effects takes the product of two of its
+        answers' entries from the curvature between their logits."""
+        z = self.modes(root, units)
+        p = jax.nn.sigmoid(self.offset + self.shift(_times(root, z)))
+        spread = root[None] @ quadrature.covariance_root(self.derivatives(root, z)[1])
+        return jnp.stack([self.weight * p * (1 - p) * self.shift(spread[:, :, k]) for k in range(len(root))])
+
+
+def _times(root: jax.Array, z: jax.Array) -> jax.Array:
+    return sum(z[:, k, None] * root[None, :, k] for k in range(len(root)))  # type: ignore[return-value]
+
+
+def coupling_of(leverage: np.ndarray, level: np.ndarray, unit: np.ndarray, levels: int) -> np.ndarray:
+    """The negative Hessian between the levels' means, off its diagonal, from `Answers.leverage`."""
+    between = np.zeros((levels, levels))
+    at = np.broadcast_to(unit, level.shape).ravel(), level.ravel()
+    for grid in leverage:
+        by_unit = sparse.csr_array((grid.ravel(), at), (unit.max() + 1, levels))
+        for first in range(0, unit.max() + 1, LEARNERS_AT_ONCE):
+            dense = by_unit[first : first + LEARNERS_AT_ONCE].toarray()
+            between -= dense.T @ dense
+    return between
