@@ -1,89 +1,193 @@
-"""Columns of cells as numbers: outcomes, plain numbers and times."""
+"""Columns of cells as numbers: outcomes, plain numbers and times.
 
+While a column is converted, NaN marks a blank and infinity marks a cell that cannot be read.
+"""
+
+import math
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from eigm.data import dates
 from eigm.errors import DataError
 
-RIGHT = frozenset({"true", "t", "yes", "y", "correct", "right", "pass", "passed", "success", "win", "won"})
-WRONG = frozenset(
-    {"false", "f", "no", "n", "incorrect", "wrong", "fail", "failed", "failure", "loss", "lose", "lost"}
-)
-BLANK = frozenset({"", "na", "n/a", "nan", "null", "none", "-", "."})
-EPOCH = pd.Timestamp(0, tz="UTC")
+RIGHT = ("true", "t", "yes", "y", "correct", "right", "pass", "passed", "success", "win", "won")
+WRONG = ("false", "f", "no", "n", "incorrect", "wrong", "fail", "failed", "failure", "loss", "lose", "lost")
+OUTCOME_WORDS = dict.fromkeys(RIGHT, 1.0) | dict.fromkeys(WRONG, 0.0) | {"draw": 0.5}
+BLANK = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "-", "."})
+NOT_AN_OUTCOME = "is not an outcome; use 1, 0, a share between them, or a word such as correct or incorrect"
+LONGEST_SHOWN = 60
+
+# A number by its decimal mark. The other mark, a space or an apostrophe may group the thousands.
+NUMBER = {
+    mark: rf"[+-]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} '][0-9]{{3}})+)(?:[{mark}][0-9]*)?|[{mark}][0-9]+)"
+    r"(?:[eE][+-]?[0-9]+)?"
+    for mark, group in (".,", ",.")
+}
+
+
+def row_name(label: object) -> str:
+    """A row for a message. In a log of several files, a row's label is its source and its number."""
+    return f"row {label[1]} of {label[0]}" if isinstance(label, tuple) and len(label) == 2 else f"row {label}"
 
 
 def reject(column: pd.Series, bad: np.ndarray, cause: str) -> NoReturn:
     """Raise for the first bad cell, naming its row and column."""
     first = int(np.argmax(bad))
-    cell = column.iloc[first]
-    shown = "a blank" if pd.isna(cell) or cell == "" else repr(str(cell))
+    text = as_text(column.iloc[first : first + 1]).iloc[0]
+    shown = repr(text[:LONGEST_SHOWN] + "..." * (len(text) > LONGEST_SHOWN)) if text.strip() else "a blank"
     others = int(bad.sum()) - 1
     more = f" ({others:,} more like it)" if others else ""
-    raise DataError(f"row {column.index[first]}, column {column.name!r}: {shown} {cause}{more}")
+    raise DataError(f"{row_name(column.index[first])}, column {column.name!r}: {shown} {cause}{more}")
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """Every cell as text, and a missing one as the empty text."""
+    if column.dtype != "str":
+        column = column.astype(object).map(str, na_action="ignore").astype("str")
+    return column.fillna("")
+
+
+def tidy(column: pd.Series) -> pd.Series:
+    """Cells as lower-case text without stray spaces or typographic forms."""
+    text = as_text(column)
+    if not text.str.isascii().all():
+        text = text.str.normalize("NFKC").str.replace("\N{MINUS SIGN}", "-")
+    return text.str.strip().str.lower()
+
+
+def with_point(text: pd.Series, mark: str) -> pd.Series:
+    """Numbers written with the decimal `mark`, in the plain spelling."""
+    return text.str.replace("[. ']" if mark == "," else "[, ']", "", regex=True).str.replace(",", ".")
 
 
 def number(cell: Any) -> float:
     """One cell as a number, NaN when it is blank. Raises `ValueError` otherwise."""
-    if isinstance(cell, str):
-        return np.nan if cell.strip().lower() in BLANK else float(cell)
-    return np.nan if pd.isna(cell) else float(cell)
+    if not isinstance(cell, str):
+        return np.nan if pd.isna(cell) else float(cell)
+    if "_" not in cell:  # Python alone reads 1_0 as ten
+        with suppress(ValueError):
+            return float(cell)
+    return _one(cell, _numbers_of_text, "a number")
 
 
 def outcome(cell: Any) -> float:
     """One cell as an outcome: a number, or a word for right, wrong or a draw."""
     word = cell.strip().lower() if isinstance(cell, str) else None
-    if word in RIGHT or word in WRONG:
-        return float(word in RIGHT)
-    return 0.5 if word == "draw" else number(cell)
+    return OUTCOME_WORDS[word] if word in OUTCOME_WORDS else number(cell)
 
 
-def _convert(column: pd.Series, parse: Callable[[Any], float], cause: str) -> np.ndarray:
-    if pd.api.types.is_numeric_dtype(column):
-        values = column.to_numpy(np.float64, copy=True, na_value=np.nan)
-    else:
-        codes, cells = pd.factorize(column)
-        parsed = np.full(len(cells) + 1, np.nan)  # a missing cell's code, -1, points to the last
-        for position, cell in enumerate(cells.tolist()):
-            try:
-                parsed[position] = parse(cell)
-            except (ValueError, TypeError):
-                parsed[position] = np.inf
-        values = parsed[codes]
+def time(cell: Any) -> float:
+    """One number, date or duration in the unit of `times`, NaN when blank. Raises `ValueError` otherwise."""
+    if isinstance(cell, int | float):
+        return float(cell)
+    if isinstance(cell, str) and cell[4:5] == "-" == cell[7:8]:
+        with suppress(ValueError):
+            cell = datetime.fromisoformat(cell)
+    if isinstance(cell, datetime):
+        return np.nan if cell is pd.NaT else dates.days_of_moment(cell)
+    return _one(cell, _times, "a number or a date")
+
+
+def numbers(column: pd.Series) -> np.ndarray:
+    """Finite numbers, with NaN for blanks. The column's own cells show which decimal mark it uses."""
+    return _checked(column, _convert(column, _numbers_of_text), "is not a finite number")
+
+
+def outcomes_or_infinity(column: pd.Series) -> np.ndarray:
+    """Outcomes from 0 to 1, with NaN for blanks and infinity for anything else."""
+    values = _convert(column, _outcomes_of_text)
+    values[(values < 0) | (values > 1)] = np.inf
+    return values
+
+
+def outcomes(column: pd.Series) -> np.ndarray:
+    """Outcomes from 0 to 1, with NaN for blanks."""
+    return _checked(column, outcomes_or_infinity(column), NOT_AN_OUTCOME)
+
+
+def times(column: pd.Series, dayfirst: bool | None = None) -> np.ndarray:
+    """Numbers as they are, and dates as days since 1970, with NaN for blanks."""
+    cause = "is unreadable: the column must hold only numbers, or only dates such as 2026-03-31 14:05"
+    return _checked(column, _times(column, dayfirst), cause)
+
+
+def _one(cell: Any, convert: Callable[[pd.Series], np.ndarray], wanted: str) -> float:
+    value = float(convert(pd.Series([cell], name="given"))[0])
+    if math.isinf(value):
+        raise DataError(f"{cell!r} is not {wanted}")
+    return value
+
+
+def _checked(column: pd.Series, values: np.ndarray, cause: str) -> np.ndarray:
     if np.isinf(values).any():
         reject(column, np.isinf(values), cause)
     return values
 
 
-def numbers(column: pd.Series) -> np.ndarray:
-    """Finite numbers, with NaN for blanks."""
-    return _convert(column, number, "is not a finite number")
+def _cast(text: pd.Series, kind: pa.DataType) -> pa.Array | None:
+    """The quick way, for a column of text in which every cell has the plain spelling."""
+    if text.dtype == "str":
+        with suppress(pa.ArrowInvalid):
+            cells = pa.array(text)
+            cells[:8].cast(kind)  # a failure is slow in proportion to the cells that fail
+            return cells.cast(kind)
+    return None
 
 
-def outcomes(column: pd.Series) -> np.ndarray:
-    """Outcomes from 0 to 1, with NaN for blanks."""
-    cause = "is not an outcome; use 1, 0, a share between them, or a word such as correct or incorrect"
-    values = _convert(column, outcome, cause)
-    outside = (values < 0) | (values > 1)
-    if outside.any():
-        reject(column, outside, cause)
-    return values
+def _convert(column: pd.Series, of_text: Callable[[pd.Series], np.ndarray]) -> np.ndarray:
+    if column.dtype.kind in "biuf":
+        return column.to_numpy(np.float64, copy=True, na_value=np.nan)
+    if (plain := _cast(column, pa.float64())) is not None:
+        return np.require(plain.to_numpy(zero_copy_only=False), requirements="W")
+    codes, distinct = pd.factorize(as_text(column))
+    return of_text(pd.Series(distinct, name=column.name))[codes]
 
 
-def times(column: pd.Series) -> np.ndarray:
-    """Numbers as they are, and dates as days since 1970, with NaN for blanks."""
-    if pd.api.types.is_timedelta64_dtype(column):
-        return (column / pd.Timedelta(days=1)).to_numpy(np.float64)
-    if not pd.api.types.is_datetime64_any_dtype(column):
-        try:
-            return numbers(column)
-        except DataError:
-            pass
-    dates = pd.to_datetime(column, format="ISO8601", utc=True, errors="coerce")
-    unread = (dates.isna() & column.notna() & (column != "")).to_numpy()
-    if unread.any():
-        reject(column, unread, "is neither a number nor a date such as 2026-03-31 14:05")
-    return ((dates - EPOCH) / pd.Timedelta(days=1)).to_numpy(np.float64)
+def _numbers_of_text(column: pd.Series) -> np.ndarray:
+    text = tidy(column)
+    values = np.where(text.isin(BLANK), np.nan, np.inf)
+    percent, text = text.str.endswith("%").to_numpy(), text.str.removesuffix("%").str.rstrip()
+    point, comma = (text.str.fullmatch(NUMBER[mark]).to_numpy() for mark in ".,")
+    only_point, only_comma = (point & ~comma).sum(), (comma & ~point).sum()
+    if not only_point and not only_comma and len(either := text[point & text.str.contains(",")]):
+        raise DataError(
+            f"column {column.name!r}: the comma in {either.iloc[0]!r} could mark decimals or thousands; "
+            'name the decimal mark with decimal="," or "." (--decimal)'
+        )
+    mark, readable = (",", comma) if only_comma > only_point else (".", point)
+    values[readable] = pa.array(with_point(text[readable], mark)).cast(pa.float64())
+    return np.where(percent, values / 100, values)
+
+
+def _outcomes_of_text(column: pd.Series) -> np.ndarray:
+    text = tidy(column).str.replace(",", ".")  # an outcome has no thousands
+    words = text.map(OUTCOME_WORDS).to_numpy(np.float64)
+    return np.where(np.isnan(words), _numbers_of_text(text), words)
+
+
+def _times(column: pd.Series, dayfirst: bool | None = None) -> np.ndarray:
+    if column.dtype.kind == "m":
+        return (column / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan)
+    if column.dtype.kind == "M" and pa.types.is_timestamp((stamps := pa.array(column)).type):
+        return dates.days_of_timestamps(stamps)
+    if column.dtype == "str" and len(column) and "-" in str(column.iloc[0]):
+        for zone in (None, "UTC"):
+            if (stamps := _cast(column, pa.timestamp("us", zone))) is not None:
+                return dates.days_of_timestamps(stamps)
+
+    def of_text(distinct: pd.Series) -> np.ndarray:
+        plain = _numbers_of_text(distinct)
+        others = np.isinf(plain)
+        if not others.any():
+            return plain
+        days = np.where(np.isnan(plain), np.nan, np.inf)
+        days[others] = dates.days_of_text(tidy(distinct[others]), dayfirst)
+        return days if np.isfinite(days).sum() >= np.isfinite(plain).sum() else plain
+
+    return _convert(column, of_text)
