@@ -13,20 +13,36 @@ from typing import Annotated, Any, Literal
 import platformdirs
 import typer
 
-from eigm.data.roles import ROLES
+from eigm.data.roles import REQUIRED, ROLES
 
 CACHE_BYTES = 256 << 20
+NONE = ", or '' for none"
 
 
-def _flag(kind: Any, **option: Any) -> Any:
-    return Annotated[kind, typer.Option(rich_help_panel="Reading the log", **option)]
+def _flag(kind: Any, *names: str, **option: Any) -> Any:
+    return Annotated[kind, typer.Option(*names, rich_help_panel="Reading the log", **option)]
 
 
 # Each is the keyword of `eigm.read` with the same name: its annotation and default.
 READ_FLAGS: dict[str, tuple[Any, Any]] = {
-    **{role: (_flag(str | None, metavar="COLUMN", help=f"The {role} column."), None) for role in ROLES},
+    **{
+        role: (
+            _flag(str | None, metavar="COLUMN", help=f"The {role} column{'' if role in REQUIRED else NONE}."),
+            None,
+        )
+        for role in ROLES
+    },
     "scale": (_flag(Literal["logit", "elo"], help="The unit of the difficulties."), "logit"),
     "difficulties": (_flag(Path | None, help="An item bank: a table with item and difficulty."), None),
+    "attempts": (
+        _flag(Literal["first", "all"], help="Which attempts count in a platform's export."),
+        "first",
+    ),
+    "wide": (_flag(list[str] | None, metavar="COLUMNS", help="A matrix's item columns, such as 'Q*'."), None),
+    "right": (_flag(str | None, metavar="WORD", help="Which of two outcome words counts as 1."), None),
+    "dayfirst": (_flag(bool | None, "--dayfirst/--monthfirst", help="How to read 01/02/2026."), None),
+    "decimal": (_flag(str | None, metavar="MARK", help="The decimal mark: . or ,"), None),
+    "sheet": (_flag(str | None, metavar="NAME", help="The sheet of a workbook."), None),
 }
 
 

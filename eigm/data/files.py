@@ -1,51 +1,164 @@
-"""Delimited text files as tables of text."""
+"""Any source as a `Table`: a DataFrame, an Arrow or Polars table, or a file as people save it."""
 
-import csv
-import gzip
-import io
-from collections.abc import Mapping
-from pathlib import Path
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
 
-import charset_normalizer
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from eigm.data.roles import assign_roles
+from eigm.data import cells, limits, workbooks
+from eigm.data.delimited import HeaderTest, as_utf8, read_delimited
+from eigm.data.output import unescaped
+from eigm.data.roles import LABEL_ROLES, candidates
+from eigm.data.streams import STANDARD_INPUT, read_bytes
+from eigm.data.tables import Choices, Table, counted
 from eigm.errors import DataError
 
-SEPARATORS = ",\t;|"
-HEADER_SEARCH_LINES = 50
+PARQUET_SIGNATURE = b"PAR1"
+SUMMARY_ROW = r"(?:grand |overall |class )?(?:totals?|sum|average|mean):?"
+DECIMAL_SAMPLE_ROWS = 2000
 
 
-def read_file(path: Path, named: Mapping[str, str | None]) -> pd.DataFrame:
-    """A file's rows, indexed from 0, with every cell as text."""
+def source_name(source: Any) -> str | None:
+    """What messages call a source, if it has a name."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    return "standard input" if os.fspath(source) == STANDARD_INPUT else os.fspath(source)
+
+
+@contextmanager
+def naming_source(source: Any, unnamed: str | None = None) -> Iterator[None]:
+    """Start the message of a `DataError` with the source that it is about."""
     try:
-        raw = path.read_bytes()
-        raw = gzip.decompress(raw) if raw.startswith(b"\x1f\x8b") else raw
-    except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror}") from error
-    decoded = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    if decoded is None:
-        raise DataError(f"{path} is not a text file")
-    text = str(decoded)
-    if not text.strip():
-        raise DataError(f"{path} is empty")
-    skipped, separator = _find_header(text, named)
+        yield
+    except DataError as error:
+        if name := source_name(source) or unnamed:
+            error.args = (f"{name}: {error}",)
+        raise
+
+
+def load(source: Any, is_header: HeaderTest, choices: Choices) -> Table:
+    """A source's cells. `is_header` tells the header of a file from the rows above it."""
+    if isinstance(source, pd.DataFrame):
+        table = Table(source.copy(deep=False), source.index)
+    elif hasattr(source, "__arrow_c_stream__") and not isinstance(source, pd.Series):
+        table = _from_arrow(pa.table(source))
+    elif isinstance(source, str | os.PathLike) or hasattr(source, "read"):
+        return _from_file(source, is_header, choices)
+    else:
+        raise TypeError(f"expected a table, a path or a list of them, not {type(source).__name__}")
+    return _with_decimal_points(table, choices.decimal, choices) if choices.decimal else table
+
+
+def _from_arrow(table: pa.Table) -> Table:
+    limits.check_answers(table.num_rows)
+    frame = table.to_pandas(integer_object_nulls=True)  # as floats, long ids would collide
+    return Table(frame, frame.index)
+
+
+def _from_parquet(raw: bytes) -> Table:
+    import pyarrow.parquet
+
     try:
-        return pd.read_csv(io.StringIO(text), sep=separator, skiprows=skipped, dtype="str", na_filter=False)
-    except pd.errors.ParserError as error:
-        raise DataError(f"{path} is not a table: {str(error).strip()}") from error
+        file = pyarrow.parquet.ParquetFile(pa.BufferReader(raw))
+        groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+        limits.check_answers(sum(group.num_rows for group in groups))
+        limits.check_size(sum(group.total_byte_size for group in groups), len(raw))
+        # Repeated values are stored once, so the stated size can be a sliver of the real one.
+        batches, size = [], 0
+        for batch in file.iter_batches(8192):
+            size += batch.nbytes
+            limits.check_size(size, len(raw) * limits.PARQUET_ALLOWANCE)
+            batch.validate(full=True)
+            batches.append(batch)
+        return _from_arrow(pa.Table.from_batches(batches, file.schema_arrow))
+    except DataError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
+        raise DataError(f"the Parquet file is damaged ({error})") from error
 
 
-def _find_header(text: str, named: Mapping[str, str | None]) -> tuple[int, str]:
-    """The first line that holds the needed columns, and the separator with which it does."""
-    failures = []
-    for number, line in enumerate(text[: 1 << 20].splitlines()[:HEADER_SEARCH_LINES]):
-        for separator in SEPARATORS:
-            cells = next(csv.reader([line], delimiter=separator), [])
-            try:
-                assign_roles(cells, named)
-            except DataError as error:
-                failures.append((len(cells), error))
-            else:
-                return number, separator
-    raise max(failures, key=lambda failure: failure[0])[1]
+def _from_file(source: Any, is_header: HeaderTest, choices: Choices) -> Table:
+    raw = read_bytes(source)
+    if raw.startswith(PARQUET_SIGNATURE):
+        return _from_parquet(raw)
+    notes, separator = [], ","
+    if raw.startswith(workbooks.SIGNATURES):
+        frame, above, sheet = workbooks.read_workbook(raw, is_header, choices.sheet)
+        notes.append(f"sheet {sheet!r}")
+    else:
+        raw, encoding = as_utf8(raw)
+        frame, above, separator = read_delimited(raw, is_header)
+        frame = unescaped(frame) if b"'" in raw else frame
+        notes += ["read as Windows-1252"] * (encoding == "cp1252")
+    if above:
+        notes.append(f"skipped {counted(above, 'row')} above the header")
+    frame = _without_empty_parts(frame)
+    table = _without_summary(Table(frame, pd.RangeIndex(len(frame)), tuple(notes)))
+    if choices.decimal:
+        return _with_decimal_points(table, choices.decimal, choices)
+    if separator != "," and _has_decimal_commas(table.frame, choices):
+        return _with_decimal_points(table, ",", choices).noting("decimal commas")
+    return table
+
+
+def _is_empty(column: pd.Series) -> np.ndarray:
+    return ((column == "") | column.str.isspace()).to_numpy()
+
+
+def _without_empty_parts(frame: pd.DataFrame) -> pd.DataFrame:
+    """Less the rows and the nameless columns that hold nothing."""
+    empty = np.flatnonzero(_is_empty(frame.iloc[:, 0]))
+    for position in range(1, frame.shape[1]):
+        if len(empty):
+            empty = empty[_is_empty(frame.iloc[empty, position])]
+    if len(empty):
+        frame = frame.drop(index=frame.index[empty])
+    headers = [name.strip() for name in frame.columns]
+    kept = [at for at, name in enumerate(headers) if name or not _is_empty(frame.iloc[:, at]).all()]
+    return frame.iloc[:, kept].set_axis([headers[at] or f"Unnamed: {at}" for at in kept], axis=1)
+
+
+def _without_summary(table: Table) -> Table:
+    """Less a last row that is headed "Total" or "Average", where no other row is."""
+    frame = table.frame
+    if len(frame) < 2 or not cells.tidy(frame.iloc[-1, :1]).str.fullmatch(SUMMARY_ROW).any():
+        return table
+    title = frame.iloc[-1, 0]
+    alike = frame.iloc[:, 0] == title
+    return table.without(alike, f"the last, headed {title!r}") if alike.sum() == 1 else table
+
+
+def _unlabelled(frame: pd.DataFrame, choices: Choices) -> list[int]:
+    """The positions of the columns of text that may hold numbers."""
+    found = candidates(frame.columns, choices.named)
+    labels = [column for role in LABEL_ROLES for column in found.get(role, [])]
+    return [
+        at for at, (name, kind) in enumerate(frame.dtypes.items()) if name not in labels and kind == "str"
+    ]
+
+
+def _all_numbers(column: pd.Series, mark: str) -> bool:
+    text = cells.tidy(column.drop_duplicates())
+    return bool((text.str.fullmatch(cells.NUMBER[mark]) | text.isin(cells.BLANK)).all())
+
+
+def _has_decimal_commas(frame: pd.DataFrame, choices: Choices) -> bool:
+    """Whether some column can only be read with decimal commas, and none only with decimal points."""
+    sample = frame.iloc[:: max(len(frame) // DECIMAL_SAMPLE_ROWS, 1), _unlabelled(frame, choices)]
+    marks = {(_all_numbers(column, "."), _all_numbers(column, ",")) for _, column in sample.items()}
+    return (False, True) in marks and (True, False) not in marks
+
+
+def _with_decimal_points(table: Table, mark: str, choices: Choices) -> Table:
+    """The columns of numbers respelled plainly, so that nothing later needs to know the decimal mark."""
+    frame = table.frame.copy(deep=False)
+    for position in _unlabelled(frame, choices):
+        column = frame.iloc[:, position]
+        if _all_numbers(column.iloc[:DECIMAL_SAMPLE_ROWS], mark) and _all_numbers(column, mark):
+            frame.isetitem(position, cells.with_point(cells.tidy(column), mark))
+    return replace(table, frame=frame)

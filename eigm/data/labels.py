@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
+
+from eigm.errors import DataError
 
 SKILL_JOINER = "~~"
 
@@ -15,8 +18,8 @@ SKILL_JOINER = "~~"
 def label_text(value: Any) -> str:
     """A cell as a label. A blank is the empty label, and 7.0 is 7, as pandas spells it beside a blank."""
     if isinstance(value, str):
-        return value.strip()
-    if pd.isna(value):
+        return normalize("NFC", value.strip())  # an accent may be stored apart from its letter
+    if pd.isna(value) is True:
         return ""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
@@ -54,13 +57,19 @@ class Labels:
     @classmethod
     def of(cls, column: pd.Series | pd.Index, text: Callable[[Any], str] = label_text) -> Labels:
         """Code a column, with names in order of first appearance."""
-        codes, values = _factorize(column.array)
+        try:
+            codes, values = _factorize(column.array)
+        except (TypeError, NotImplementedError) as error:
+            raise DataError(
+                f"column {column.name!r} holds lists or the like, not labels; join skills with {SKILL_JOINER}"
+            ) from error
         if pd.api.types.is_integer_dtype(values) and codes.min(initial=0) == 0:
             return cls(codes.astype(np.int32, copy=False), values.astype("str"))
         names = values.tolist()
-        tidy = str.strip if text is label_text else text
-        if values.dtype == "str" and codes.min(initial=0) == 0 and names == list(map(tidy, names)):
-            return cls(codes.astype(np.int32, copy=False), values)
+        if values.dtype == "str" and codes.min(initial=0) == 0:
+            tidy = str.strip if text is label_text and "".join(names).isascii() else text
+            if names == list(map(tidy, names)):
+                return cls(codes.astype(np.int32, copy=False), values)
         names = list(map(text, names))
         if codes.min(initial=0) < 0:
             names.append("")  # a missing cell's code, -1, points here
@@ -85,9 +94,11 @@ class Labels:
         used[codes] = True
         return Labels((np.cumsum(used, dtype=np.int32) - 1)[codes], self.names[used])
 
-    def followed_by(self, other: Labels) -> Labels:
-        names = self.names.append(other.names).unique()
-        return Labels(np.concatenate([self.codes, other.codes_in(names)]), names)
+    @classmethod
+    def joined(cls, parts: Sequence[Labels]) -> Labels:
+        """The answers of each part, one part after another."""
+        names = parts[0].names.append([part.names for part in parts[1:]]).unique()
+        return cls(np.concatenate([part.codes_in(names) for part in parts]), names)
 
     def codes_in(self, names: pd.Index) -> np.ndarray:
         """Each answer's position in `names`, or `len(names)` for a label that is not there."""

@@ -1,4 +1,4 @@
-"""From a table or a file to `Responses`."""
+"""From tables and files to `Responses`."""
 
 from __future__ import annotations
 
@@ -11,18 +11,20 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from eigm.data import cells
-from eigm.data.files import read_file
+from eigm.data import cells, limits
+from eigm.data.bank import LARGEST_USUAL_LOGIT as LARGEST_USUAL_LOGIT
+from eigm.data.bank import logits, with_bank
+from eigm.data.exports import platform_of
+from eigm.data.files import load, naming_source, source_name
 from eigm.data.labels import SKILL_JOINER, Labels, skill_text
-from eigm.data.responses import Responses, pair_codes
-from eigm.data.roles import assign_roles, find_column, plain
-from eigm.errors import DataError
+from eigm.data.responses import Responses, joined, pair_codes
+from eigm.data.roles import REQUIRED, assign_roles, candidates
+from eigm.data.streams import STANDARD_INPUT
+from eigm.data.tables import Choices, Table, counted
+from eigm.data.wide import from_matrix
+from eigm.errors import DataError, listed
 
-Source: TypeAlias = Responses | pd.DataFrame | str | os.PathLike[str] | Sequence[Any]
-
-ELO_CENTRE = 1500
-ELO_POINTS_PER_LOGIT = 400 / np.log(10)
-LARGEST_USUAL_LOGIT = 50
+Source: TypeAlias = Responses | pd.DataFrame | str | os.PathLike[str] | Sequence[Any] | Mapping[str, Any]
 
 
 def read(
@@ -37,100 +39,137 @@ def read(
     time: str | None = None,
     scale: Literal["logit", "elo"] = "logit",
     difficulties: Mapping[Any, float] | pd.Series | pd.DataFrame | str | os.PathLike[str] | None = None,
+    attempts: Literal["first", "all"] = "first",
+    wide: str | Sequence[str] | None = None,
+    right: str | None = None,
+    dayfirst: bool | None = None,
+    decimal: Literal[".", ","] | None = None,
+    sheet: str | None = None,
 ) -> Responses:
-    """Read answers from a DataFrame or a file.
+    """Read answers from a table or a file, or from several in a list or in a mapping by name.
 
-    Each role's keyword names its column. Left out, a role is found under its own name or a usual one.
-    `scale="elo"` reads difficulties as rating points. `difficulties` is an item bank, joined on `item`
-    wherever the log itself gives no difficulty.
+    A table is a pandas, Polars or Arrow one. A file is delimited text, a workbook or Parquet, perhaps in
+    gzip, and `-` is standard input. DataShop, KDD Cup, ASSISTments and Moodle exports are recognised, and so
+    are learner-by-item matrices.
+
+    Each role's keyword names its column, or with `""` says that it has none. Left out, a role is found under
+    its own name or a usual one. `scale="elo"` reads difficulties as rating points. `difficulties` is an item
+    bank, joined on `item` wherever the log itself gives no difficulty. `attempts="all"` keeps the later
+    attempts in DataShop transactions and Moodle reports. `wide` names a matrix's item columns, with `*` for
+    any text. `right` is the one of two outcome words that counts as 1. `dayfirst`, `decimal` and `sheet`
+    settle what a file leaves open.
     """
     named = {"learner": learner, "correct": correct, "item": item, "skill": skill}
     named |= {"difficulty": difficulty, "order": order, "time": time}
-    if scale not in ("logit", "elo"):
-        raise ValueError(f"scale is 'logit' or 'elo', not {scale!r}")
+    _check_choice("scale", scale, "logit", "elo")
+    _check_choice("attempts", attempts, "first", "all")
+    _check_choice("dayfirst", dayfirst, True, False, None)
+    _check_choice("decimal", decimal, ".", ",", None)
+    patterns = (wide,) if isinstance(wide, str) else tuple(map(str, wide or ()))
+    given = {role: name for role, name in named.items() if name is not None}
+    choices = Choices(given, scale, attempts, patterns, right, dayfirst, decimal, sheet)
     if isinstance(source, Responses):
-        if any(named.values()) or scale != "logit":
+        if choices != (Choices() if difficulties is None else Choices(scale=scale, decimal=decimal)):
             raise ValueError("this log has been read already; only difficulties= can be added to it")
         log = source
+    elif isinstance(source, list | tuple | Mapping):
+        log = _read_several(source, choices)
     else:
-        log = _from_table(_table(source, named), named, scale)
-    return log if difficulties is None else _with_bank(log, difficulties, scale)
+        with naming_source(source):
+            table = _long_table(source, choices)
+            log = _coded(table, choices)
+        if table.is_quiz and isinstance(source, str | os.PathLike) and os.fspath(source) != STANDARD_INPUT:
+            log = _within(log, ["item"], _stem(source))
+        log = _merge_repeated_rows(log, table.repeats_answers)
+    return log if difficulties is None else with_bank(log, difficulties, choices)
 
 
-def _table(source: Any, named: Mapping[str, str | None]) -> pd.DataFrame:
-    if isinstance(source, pd.DataFrame):
-        return source.copy(deep=False)
-    if isinstance(source, str | os.PathLike):
-        return read_file(Path(source), named)
-    raise TypeError(f"expected a DataFrame or a path, not {type(source).__name__}")
+def _check_choice(name: str, value: object, *allowed: object) -> None:
+    if value not in allowed:
+        raise ValueError(f"{name} is {' or '.join(map(repr, allowed))}, not {value!r}")
 
 
-def _from_table(table: pd.DataFrame, named: Mapping[str, str | None], scale: str) -> Responses:
-    roles = assign_roles(table.columns, named)
-    if len(table) == 0:
-        raise DataError("the table has no rows")
-    column = {role: table[name] for role, name in roles.items()}
+def _long_table(source: Any, choices: Choices) -> Table:
+    """A source with one row an answer."""
+
+    def is_header(row: Sequence[str]) -> bool:
+        return platform_of(row) is not None or candidates(row, choices.named).keys() >= set(REQUIRED)
+
+    table = load(source, is_header, choices)
+    if any(table.frame.index.names):
+        table = _with_index_as_columns(table, choices)
+    headers = table.frame.columns.tolist()
+    if not choices.wide and (adapt := platform_of(headers)):
+        return adapt(table, choices)
+    if choices.wide or not (choices.named.get("correct") or "correct" in candidates(headers, choices.named)):
+        return from_matrix(table, choices) or table
+    return table
+
+
+def _with_index_as_columns(table: Table, choices: Choices) -> Table:
+    """Levels of the index may play the roles that no column does."""
+    frame = table.frame
+    played = candidates(frame.columns, choices.named)
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    for role, names in candidates(levels, choices.named).items():
+        if role not in played:
+            frame = frame.assign(**{str(name): frame.index.get_level_values(name) for name in names})
+    return replace(table, frame=frame)
+
+
+def _coded(table: Table, choices: Choices) -> Responses:
+    frame = table.frame
+    named = {**choices.named, **{role: role for role in table.derived}}
+    roles = assign_roles(frame.columns.tolist(), named)
+    if len(frame) == 0:
+        raise DataError("; ".join(["the table has no rows of answers", *table.notes]))
+    limits.check_answers(len(frame))
+    column = {role: frame[name] for role, name in roles.items()}
+    for role, origin in table.derived.items():
+        column[role].name = roles[role] = origin
     learner = Labels.of(column["learner"])
     if "" in learner.names.tolist():
         cells.reject(column["learner"], learner.codes == learner.names.get_loc(""), "names no learner")
-    held: dict[str, Any] = {role: cells.times(column[role]) for role in ("order", "time") if role in column}
-    for role, values in held.items():
-        if np.isnan(values).any():
-            cells.reject(column[role], np.isnan(values), "cannot be put in order")
-        break  # only the first of them sorts
+    keys = [role for role in ("order", "time") if role in column]
+    held: dict[str, Any] = {role: cells.times(column[role], choices.dayfirst) for role in keys}
+    if keys and (blank := np.isnan(held[keys[0]])).any():
+        cause = (
+            f"cannot be put in order; fill it in, or ignore the column with {keys[0]}=\"\" (--{keys[0]} '')"
+        )
+        cells.reject(column[keys[0]], blank, cause)
     if "item" in column:
         held["item"] = Labels.of(column["item"])
     if "skill" in column:
         held["skill"] = Labels.of(column["skill"], skill_text)
     if "difficulty" in column:
-        held["difficulty"] = _logits(column["difficulty"], scale)
-    rows = np.arange(len(table), dtype=np.int32)
-    log = Responses(learner, cells.outcomes(column["correct"]), table, rows, table.index, rows, **held)
-    return _merge_skill_rows(replace(log, roles=roles).in_order())
+        held["difficulty"] = logits(column["difficulty"], choices.scale)
+    correct = (
+        cells.outcomes(column["correct"]) if choices.right is None else _is(column["correct"], choices.right)
+    )
+    rows = np.arange(len(frame), dtype=np.int32)
+    return Responses(
+        learner, correct, frame, rows, table.index, rows, **held, roles=roles, notes=table.notes
+    ).in_order()
 
 
-def _logits(column: pd.Series, scale: str) -> np.ndarray:
-    values = cells.numbers(column)
-    if scale == "elo":
-        return (values - ELO_CENTRE) / ELO_POINTS_PER_LOGIT
-    large = np.abs(values) > LARGEST_USUAL_LOGIT
-    if large.any():
-        cells.reject(
-            column, large, 'is too large for logits; read rating points with scale="elo" (--scale elo)'
+def _is(column: pd.Series, right: str) -> np.ndarray:
+    """1 where a column of two words has the word `right`, and 0 where it has the other."""
+    words = cells.tidy(pd.Series(Labels.of(column).text()))
+    wanted = cells.tidy(pd.Series([right])).iloc[0]
+    blank = words.isin(cells.BLANK - {wanted, "none"})
+    if len(words[~blank & (words != wanted)].unique()) > 1:
+        raise DataError(
+            f"with right={right!r}, column {column.name!r} may hold that and one other word, "
+            f"but it holds {listed(map(repr, words[~blank].unique()))}"
         )
-    return values
+    return np.where(blank, np.nan, words == wanted)
 
 
-def _with_bank(log: Responses, bank: Any, scale: str) -> Responses:
-    if log.item is None:
-        raise DataError("difficulties are joined on the item, and the log has no item column")
-    if isinstance(bank, str | os.PathLike):
-        bank = read_file(Path(bank), {"learner": "item", "correct": "difficulty"})
-    if isinstance(bank, pd.DataFrame):
-        if "item" in map(plain, bank.columns):
-            bank = bank.set_index(find_column(bank.columns, "item", "the item bank"))
-        bank = bank[find_column(bank.columns, "difficulty", "the item bank")]
-    bank = pd.Series(bank, name="difficulty")
-    items = Labels.of(bank.index)
-    values = _logits(bank, scale)
-    by_item = np.full(len(items) + 1, np.nan)
-    by_item[items.codes] = values
-    clash = ~np.isclose(by_item[items.codes], values, equal_nan=True)
-    if clash.any():
-        raise DataError(f"the item bank gives item {bank.index[np.argmax(clash)]!r} two difficulties")
-    joined = by_item[log.item.codes_in(items.names)]
-    if np.isnan(joined).all():
-        raise DataError(f"the item bank has none of the log's items, such as {log.item.names[0]!r}")
-    if log.difficulty is not None:
-        joined = np.where(np.isnan(log.difficulty), joined, log.difficulty)
-    return replace(log, difficulty=joined)
-
-
-def _merge_skill_rows(log: Responses) -> Responses:
+def _merge_repeated_rows(log: Responses, even_with_one_skill: bool) -> Responses:
     """Make one answer of rows that repeat it for each of its skills, so that none predicts its twin."""
     if log.order is None or log.skill is None:
         return log
-    tied = np.r_[False, (np.diff(log.learner.codes) == 0) & (np.diff(log.order) == 0)]
+    tied = _tied(log)
     if not tied.any():
         return log
     moment = np.cumsum(~tied)
@@ -140,16 +179,103 @@ def _merge_skill_rows(log: Responses) -> Responses:
     elif answer.max() + 1 > moment[-1]:
         return log  # outcomes differ within an order, so it is coarse (a week, say) and names no answer
     first = np.unique(answer, return_index=True)[1][answer]
-    merged = np.bincount(answer, log.skill.codes != log.skill.codes[first])[answer] > 0
+    repeats = (
+        first != np.arange(log.size) if even_with_one_skill else log.skill.codes != log.skill.codes[first]
+    )
+    merged = np.bincount(answer, repeats)[answer] > 0
     if not merged.any():
         return log
     skills = log.skill.text().to_numpy(object)
-    joined = pd.Series(skills[merged] + SKILL_JOINER).groupby(first[merged]).sum()
-    skills[joined.index] = joined.to_numpy()
+    combined = pd.Series(skills[merged] + SKILL_JOINER).groupby(first[merged]).sum()
+    skills[combined.index] = combined.to_numpy()
     kept_as = np.where(merged, first, np.arange(log.size))
-    kept = kept_as == np.arange(log.size)
-    log = replace(
-        log, skill=Labels.of(pd.Index(skills), skill_text), answer_of_row=kept_as[log.answer_of_row]
+    note = f"merged {merged.sum():,} rows that repeat an answer into {counted(len(combined), 'answer')}"
+    skill = Labels.of(pd.Index(skills), skill_text)
+    whole = replace(
+        log,
+        skill=skill,
+        answer_of_row=kept_as[log.answer_of_row],
+        source_row=log.source_rows(),
     )
-    note = f"{merged.sum():,} rows that repeat an answer for each skill became {len(joined):,} answers"
-    return replace(log.select(kept), notes=(*log.notes, note))
+    return replace(whole.select(kept_as == np.arange(log.size)), notes=(*log.notes, note))
+
+
+def _tied(log: Responses) -> np.ndarray:
+    """Whether each answer has the learner and the order of the one before."""
+    assert log.order is not None
+    return np.r_[False, (np.diff(log.learner.codes) == 0) & (np.diff(log.order) == 0)]
+
+
+def _stem(path: Any) -> str:
+    return Path(Path(path).name.removesuffix(".gz")).stem
+
+
+def _within(log: Responses, roles: Sequence[str], source: str) -> Responses:
+    """Labels that mean something only within one source, prefixed with its name."""
+    for role in roles:
+        held = getattr(log, role)
+        prefixed: dict[str, Any] = {role: Labels(held.codes, f"{source}: " + held.names)}
+        log = replace(
+            log, **prefixed, table=log.table.assign(**{role: f"{source}: " + cells.as_text(log.table[role])})
+        )
+    return log
+
+
+def _source_names(sources: Sequence[Any]) -> list[str]:
+    """Each file's name without its folder and suffix, or its whole path where those would clash."""
+    paths = [source_name(source) for source in sources]
+    files = [os.path.realpath(path) for path in paths if path]
+    if len(set(files)) < len(files):
+        raise DataError(f"{max(files, key=files.count)} is given twice")
+    stems = [_stem(path) if path else f"table {number}" for number, path in enumerate(paths, 1)]
+    return [stem if stems.count(stem) == 1 else path or stem for stem, path in zip(stems, paths, strict=True)]
+
+
+def _read_several(sources: Sequence[Any] | Mapping[str, Any], choices: Choices) -> Responses:
+    if not sources:
+        raise DataError("there is nothing to read: no file or table was given")
+    if not isinstance(sources, Mapping):
+        sources = dict(zip(_source_names(sources), sources, strict=True))
+    logs, notes, repeats = {}, [], True
+    for name, source in sources.items():
+        with naming_source(source, name):
+            table = _long_table(source, choices)
+            log = _within(_coded(table, choices), [*table.numbered_within, *["item"] * table.is_quiz], name)
+        log = _merge_repeated_rows(log, table.repeats_answers)
+        rows = pd.MultiIndex.from_product([[name], log.table.index.to_flat_index()])
+        frame = log.table.rename(columns={"source": "own_source"}).assign(source=name)
+        logs[name] = replace(log, table=frame.set_axis(rows))
+        notes += [f"{name}: {', '.join(log.notes)}"] * bool(log.notes)
+        repeats &= table.repeats_answers
+    parts = list(logs.values())
+    limits.check_answers(sum(part.size for part in parts))
+    log = joined(parts)
+    for role in ("order", "time"):
+        if getattr(log, role) is None and any(getattr(part, role) is not None for part in parts):
+            notes.append(f"not every source has the {role}, so it is not used across them")
+    roles: dict[str, Any] = {}
+    for role in dict.fromkeys(
+        role for part in parts for role in part.roles if getattr(log, role) is not None
+    ):
+        names = list(dict.fromkeys(part.roles[role] for part in parts if role in part.roles))
+        roles[role] = names[0] if len(names) == 1 else " or ".join(map(str, names))
+    log = replace(
+        log, index=pd.RangeIndex(len(log)), roles=roles, notes=(counted(len(parts), "source"), *notes)
+    )
+    log = _merge_repeated_rows(log, repeats)  # an answer's rows may lie in different sources
+    _check_one_count(log)
+    return log
+
+
+def _check_one_count(log: Responses) -> None:
+    """Refuse an order that starts again in each source, which would shuffle their answers together."""
+    if log.order is None:
+        return
+    tied = np.flatnonzero(_tied(log))
+    source = log.table.index.codes[0][log.table_row]
+    if len(tied) and (source[tied] != source[tied - 1]).all():
+        first, second = map(cells.row_name, log.table.index[log.table_row[[tied[0] - 1, tied[0]]]])
+        raise DataError(
+            f"{first} and {second} have the same learner and order, so the order seems to start again in "
+            "each source; ignore it with order=\"\" (--order ''), to go by time or else by source and row"
+        )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -12,10 +12,11 @@ import numpy as np
 import pandas as pd
 
 from eigm.data.labels import Labels
+from eigm.data.roles import LABEL_ROLES as LABEL_ROLES
 from eigm.data.roles import ROLES, find_column
+from eigm.data.tables import counted, with_distinct_headers
 from eigm.errors import DataError
 
-LABEL_ROLES = ("learner", "item", "skill")
 _PER_ANSWER = (*ROLES, "table_row")
 
 
@@ -30,7 +31,7 @@ class Responses:
 
     learner: Labels
     correct: np.ndarray  # NaN where blank
-    table: pd.DataFrame  # the source's columns
+    table: pd.DataFrame  # the source's columns, with each row labelled as messages name it
     table_row: np.ndarray  # each answer's position in `table`
     index: pd.Index
     answer_of_row: np.ndarray
@@ -41,6 +42,7 @@ class Responses:
     time: np.ndarray | None = None  # dates are in days
     roles: Mapping[str, object] = field(default_factory=dict)  # role -> the source's column
     notes: tuple[str, ...] = ()  # rows that were merged or skipped
+    source_row: np.ndarray | None = None  # each row's position in `table`, where rows share answers
 
     def __len__(self) -> int:
         """The number of rows that results are reported for."""
@@ -90,14 +92,20 @@ class Responses:
     def to_frame(self) -> pd.DataFrame:
         """The reported rows, with each role under its own name, followed by the other columns."""
         roles = [role for role in ROLES if getattr(self, role) is not None]
-        others = [name for name in self.table if name not in self.roles.values() and name not in roles]
+        others = ~self.table.columns.isin([*self.roles.values(), *roles])
         known = pd.DataFrame({role: self.column(role).array for role in roles})
-        rest = self.table[others].take(self.table_row).reset_index(drop=True)
-        return pd.concat([known, rest], axis=1).take(self.answer_of_row).set_axis(self.index)
+        parts = known.take(self.answer_of_row), self.table.loc[:, others].take(self.source_rows())
+        return pd.concat([part.reset_index(drop=True) for part in parts], axis=1).set_axis(self.index)
+
+    def source_rows(self) -> np.ndarray:
+        """Each row's position in `table`."""
+        return self.table_row[self.answer_of_row] if self.source_row is None else self.source_row
 
     def beside(self, results: pd.DataFrame) -> pd.DataFrame:
-        """The source's rows as they were read, followed by their results, which replace columns of the same name."""
-        return self.table.loc[self.index].assign(**{name: results[name].to_numpy() for name in results})
+        """The source's rows as they were read, followed by `results`, which replace their namesakes."""
+        rows = self.table.take(self.source_rows()).set_axis(self.index)
+        rows = rows.loc[:, ~rows.columns.isin(results.columns)]
+        return rows.assign(**{name: results[name].to_numpy() for name in results})
 
     def in_order(self) -> Responses:
         """Sorted by learner, then by `order`, else `time`. Ties keep their place."""
@@ -113,7 +121,7 @@ class Responses:
             return self
         position = np.empty(self.size, np.int32)
         position[order] = np.arange(self.size, dtype=np.int32)
-        moved = {
+        moved: dict[str, Any] = {
             name: held.reorder(order) if isinstance(held, Labels) else held[order]
             for name, held in self._per_answer().items()
         }
@@ -123,14 +131,19 @@ class Responses:
         """The answers where `keep` is true, with their rows."""
         if keep.all():
             return self
-        rows = keep[self.answer_of_row]
         position = np.cumsum(keep, dtype=np.int32) - 1
-        return self._take(np.flatnonzero(keep), self.index[rows], position[self.answer_of_row[rows]])
+        own = self.reporting(keep)
+        return own._take(np.flatnonzero(keep), answer_of_row=position[own.answer_of_row])
 
     def reporting(self, keep: np.ndarray) -> Responses:
         """The same answers, with those where `keep` is false turned into history."""
         rows = keep[self.answer_of_row]
-        return replace(self, index=self.index[rows], answer_of_row=self.answer_of_row[rows])
+        return replace(
+            self,
+            index=self.index[rows],
+            answer_of_row=self.answer_of_row[rows],
+            source_row=None if self.source_row is None else self.source_row[rows],
+        )
 
     def for_fitting(self) -> Responses:
         """The log's own answers that have an outcome."""
@@ -141,18 +154,7 @@ class Responses:
 
     def after(self, history: Responses) -> Responses:
         """This log with `history` merged in by `order` or `time` (failing both, before it)."""
-        old, new = history._per_answer(), self._per_answer()
-        new["table_row"] = self.table_row + len(history.table)
-        merged: dict[str, Any] = {"order": None, "time": None}
-        for name in old.keys() | new.keys():
-            if name in merged and not (name in old and name in new):
-                continue
-            first, second = old.get(name, history._blank(name)), new.get(name, self._blank(name))
-            merged[name] = first.followed_by(second) if name in LABEL_ROLES else np.r_[first, second]
-        table = pd.concat([part.loc[:, ~part.columns.duplicated()] for part in (history.table, self.table)])
-        return replace(
-            self, **merged, table=table, answer_of_row=self.answer_of_row + history.size
-        ).in_order()
+        return replace(joined([history.reporting(np.zeros(history.size, bool)), self]), index=self.index)
 
     def blocks(self, most: int) -> Iterator[Responses]:
         """Runs of whole learners with about equal numbers of answers, `most` or so at a time."""
@@ -161,7 +163,12 @@ class Responses:
             return
         marks = np.linspace(0, self.size, -(-self.size // most) + 1)
         for first, last in pairwise(np.unique(self.starts[np.searchsorted(self.starts, marks)])):
-            yield self._take(slice(first, last), self.index[:0], self.answer_of_row[:0])
+            yield self._take(
+                slice(first, last),
+                index=self.index[:0],
+                answer_of_row=self.answer_of_row[:0],
+                source_row=None,
+            )
 
     def sequences(self) -> tuple[np.ndarray, np.ndarray]:
         """Each answer's learner-skill sequence, numbered by first appearance, and its place in it from 0."""
@@ -204,8 +211,8 @@ class Responses:
 
     def __repr__(self) -> str:
         own = int(self.reported.sum())
-        counts = [_count(own, "answer")]
-        counts += [_count(len(held), role) for role in LABEL_ROLES if (held := getattr(self, role))]
+        counts = [counted(own, "answer")]
+        counts += [counted(len(held), role) for role in LABEL_ROLES if (held := getattr(self, role))]
         if blank := int(np.isnan(self.correct[self.reported]).sum()):
             counts.append(f"{blank:,} without an outcome")
         if own < self.size:
@@ -219,12 +226,41 @@ class Responses:
     def _blank(self, name: str) -> Labels | np.ndarray:
         return Labels.blank(self.size) if name in LABEL_ROLES else np.full(self.size, np.nan)
 
-    def _take(self, answers: np.ndarray | slice, index: pd.Index, answer_of_row: np.ndarray) -> Responses:
-        taken = {
+    def _take(self, answers: np.ndarray | slice, **rows: Any) -> Responses:
+        taken: dict[str, Any] = {
             name: held.take(answers) if isinstance(held, Labels) else held[answers]
             for name, held in self._per_answer().items()
         }
-        return replace(self, **taken, index=index, answer_of_row=answer_of_row, notes=())
+        return replace(self, **taken, **rows, notes=())
+
+
+def joined(logs: Sequence[Responses]) -> Responses:
+    """Several logs as one, merged by `order` or `time` where all have it, and otherwise one after another."""
+    table_starts = np.cumsum([0, *(len(log.table) for log in logs)])
+    answer_starts = np.cumsum([0, *(log.size for log in logs)])
+
+    def shifted(parts: list[np.ndarray], starts: np.ndarray) -> np.ndarray:
+        return np.concatenate([part + int(start) for part, start in zip(parts, starts, strict=False)])
+
+    merged: dict[str, Any] = {}
+    for role in ROLES:
+        held = [getattr(log, role) for log in logs]
+        if (any if role in ("order", "time") else all)(each is None for each in held):
+            merged[role] = None
+            continue
+        held = [log._blank(role) if each is None else each for log, each in zip(logs, held, strict=True)]
+        merged[role] = Labels.joined(held) if role in LABEL_ROLES else np.concatenate(held)
+    shared = any(log.source_row is not None for log in logs)
+    answer_of_row = shifted([log.answer_of_row for log in logs], answer_starts)
+    return replace(
+        logs[-1],
+        **merged,
+        table=pd.concat([with_distinct_headers(log.table) for log in logs]),
+        table_row=shifted([log.table_row for log in logs], table_starts),
+        index=pd.RangeIndex(len(answer_of_row)),
+        answer_of_row=answer_of_row,
+        source_row=shifted([log.source_rows() for log in logs], table_starts) if shared else None,
+    ).in_order()
 
 
 def pair_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -238,7 +274,3 @@ def stable_order(codes: np.ndarray) -> np.ndarray:
     keys.sort()
     keys &= 0xFFFFFFFF
     return keys
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

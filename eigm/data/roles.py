@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from unicodedata import normalize
 
 from eigm.errors import DataError, listed
 
-# A role's own name wins over the rest, which rank equally.
+# A role's own name wins over its usual names, which rank equally and win over its last resorts.
 USUAL_NAMES = {
     "learner": (
         "learner_id", "student", "student_id", "anon_student_id", "user", "user_id", "username",
@@ -19,48 +20,82 @@ USUAL_NAMES = {
     "order": ("order_id", "iteration", "trial"),
     "time": ("timestamp", "date", "datetime"),
 }  # fmt: skip
+LAST_RESORTS = {"learner": ("email", "email_address", "learner_name", "student_name", "pupil", "examinee")}
 ROLES = tuple(USUAL_NAMES)
+LABEL_ROLES = ("learner", "item", "skill")
 REQUIRED = ("learner", "correct")
+LONGEST_LISTED = 400
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=4096, typed=True)
 def plain(name: object) -> str:
     """A header without its letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]+", "", str(name).casefold()) or str(name)
+    return re.sub(r"[\W_]+", "", normalize("NFKC", str(name)).casefold()) or str(name)
 
 
-_USUAL = {role: {plain(name) for name in names} for role, names in USUAL_NAMES.items()}
+_ROLE_AND_RANK = {
+    plain(name): (role, rank)
+    for role in ROLES
+    for rank, names in enumerate([(role,), USUAL_NAMES[role], LAST_RESORTS.get(role, ())])
+    for name in names
+}
 
 
-def find_column(columns: Iterable[object], name: str, purpose: str) -> object:
+def _shown(columns: Iterable[object]) -> str:
+    text = "".join(letter if letter.isprintable() else " " for letter in listed(columns, 20)[:LONGEST_LISTED])
+    return text or "no columns"
+
+
+def called(columns: Iterable[object], name: object) -> list[object]:
+    """The columns that go by `name`: exactly, or else whatever their letter case."""
+    columns = list(columns)
+    return [c for c in columns if c == name] or [c for c in columns if plain(c) == plain(name)]
+
+
+def find_column(columns: Iterable[object], name: object, purpose: str) -> object:
     """The column that the user calls `name`, whatever its letter case."""
     columns = list(columns)
-    found = [c for c in columns if c == name] or [c for c in columns if plain(c) == plain(name)]
+    found = called(columns, name)
     if not found:
-        raise DataError(f"there is no column {name!r} for {purpose}; the columns are {listed(columns, 20)}")
+        raise DataError(f"there is no column {name!r} for {purpose}; the columns are {_shown(columns)}")
     if len(found) > 1:
         raise DataError(f"{len(found)} columns are called {name!r}; rename all but the one for {purpose}")
     return found[0]
 
 
-def assign_roles(columns: Iterable[object], named: Mapping[str, str | None]) -> dict[str, object]:
+def candidates(columns: Iterable[object], named: Mapping[str, str | None]) -> dict[str, list[object]]:
+    """For each role that has any, the columns with the best claim to it. The name "" allows none."""
+    columns = list(columns)
+    found = {role: called(columns, name) for role, name in named.items() if name not in (None, "")}
+    taken = [column for some in found.values() for column in some]
+    ranked: dict[str, dict[int, list[object]]] = {}
+    for column in columns:
+        role, rank = _ROLE_AND_RANK.get(plain(column), ("", 0))
+        if role and named.get(role) is None and column not in taken:
+            ranked.setdefault(role, {}).setdefault(rank, []).append(column)
+    found |= {role: by_rank[min(by_rank)] for role, by_rank in ranked.items()}
+    return {role: some for role, some in found.items() if some}
+
+
+def assign_roles(
+    columns: Iterable[object], named: Mapping[str, str | None], required: Iterable[str] = REQUIRED
+) -> dict[str, object]:
     """Each role's column: the one named, else the one with the role's own name, else a usual one."""
     columns = list(columns)
-    roles = {role: find_column(columns, name, f"the {role}") for role, name in named.items() if name}
-    free = [(column, plain(column)) for column in columns if column not in roles.values()]
+    found = candidates(columns, named)
     for role in ROLES:
-        if role in roles:
-            continue
-        found = [c for c, name in free if name == role] or [c for c, name in free if name in _USUAL[role]]
-        if len(found) > 1:
+        some = found.get(role, [])
+        if named.get(role) not in (None, ""):
+            find_column(columns, named[role], f"the {role}")
+        elif len(some) > 1:
+            find_column(columns, some[0], f"the {role}")
             raise DataError(
-                f"columns {listed(map(repr, found))} could each be the {role}; "
+                f"columns {listed(map(repr, some))} could each be the {role}; "
                 f"choose one with {role}= (--{role})"
             )
-        if found:
-            roles[role] = found[0]
-        elif role in REQUIRED:
+        elif not some and role in required:
+            lack = "there are no outcomes: " * (role == "correct")
             raise DataError(
-                f"no column for {role!r} among {listed(columns, 20)}; name it with {role}= (--{role})"
+                f"{lack}no column for {role!r} among {_shown(columns)}; name it with {role}= (--{role})"
             )
-    return {role: roles[role] for role in ROLES if role in roles}
+    return {role: found[role][0] for role in ROLES if role in found}

@@ -1,0 +1,177 @@
+"""CSV and its relatives, as tables of text."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import charset_normalizer
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from eigm.data import limits
+from eigm.data.streams import count_byte
+from eigm.data.tables import counted
+from eigm.errors import DataError
+
+SEPARATORS = ",\t;|"
+HEADER_SEARCH_ROWS = 100
+BLOCK_BYTES = 4 << 20  # also the longest row
+EXTRA_CELLS = "quote a cell that holds the separator"
+
+HeaderTest = Callable[[Sequence[str]], bool]
+
+
+def as_utf8(raw: bytes) -> tuple[bytes, str]:
+    """The text in UTF-8 without a byte-order mark, and the encoding that it had."""
+    if raw.isascii() and b"\0" not in raw[:BLOCK_BYTES]:
+        return raw, "utf_8"
+    # Tables are full of symbols, so no amount of them may count against an encoding.
+    found = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=np.inf)
+    best = found.best()
+    text = "" if best is None else str(best)
+    if best is None or "\0" in text[:BLOCK_BYTES].rstrip("\0").partition("\n")[0]:
+        raise DataError("it is not text in UTF-8, UTF-16 or Windows-1252, nor a workbook or Parquet")
+    return text.removeprefix("\ufeff").encode(), best.encoding
+
+
+def header_row(rows: Sequence[Sequence[str]], is_header: HeaderTest) -> tuple[bool, int, int]:
+    """Whether a row passes the test, the table's width, and the header's position.
+
+    Failing the test, the header is the first full row. Its first cell may be blank, above the rows' names.
+    """
+    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
+    for position, row in enumerate(rows):
+        if filled[position] > 1 and is_header(row):
+            return True, filled[position], position
+    width = max(filled, default=0)
+    full = (at for at, row in enumerate(rows) if row and filled[at] + (not row[0].strip()) >= width)
+    return False, width, next(full, 0)
+
+
+def read_delimited(text: bytes, is_header: HeaderTest) -> tuple[pd.DataFrame, int, str]:
+    """The rows below the header, labelled as a spreadsheet numbers them; the rows above it; the separator."""
+    if not text or text.isspace():
+        raise DataError("the file is empty")
+    separator, rows, position = _find_header(text, is_header)
+    mark = re.escape(separator.encode())
+    if re.search(mark + b' +"', text[:BLOCK_BYTES]):  # a space before a quote would stop it from quoting
+        quoted = rb"(^|[\r\n]|" + mark + rb') *("(?:[^"]|"")*+")'
+        text = re.sub(quoted, rb"\1\2", text)
+    header = rows[position]
+    while len(header) > 1 and not header[-1].strip():
+        header.pop()
+    below = next((row for row in rows[position + 1 :] if "".join(row).strip()), header)
+    if not "".join(below[len(header) :]).strip():
+        header += [""] * (len(below) - len(header))  # every row may end with a separator
+    reader = _records(text[:BLOCK_BYTES], separator)
+    skipped_lines = [reader.line_num for _ in islice(reader, position + 1)][-1]
+    start = sum(map(len, text[:BLOCK_BYTES].splitlines(keepends=True)[:skipped_lines]))
+    return _body(text[start:], separator, header, position + 2), position, separator
+
+
+def _records(text: bytes, separator: str, strict: bool = False) -> Any:
+    lines = io.TextIOWrapper(io.BytesIO(text), "utf-8", "replace", newline="")
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _find_header(text: bytes, is_header: HeaderTest) -> tuple[str, list[list[str]], int]:
+    options = []
+    for separator in SEPARATORS:
+        rows: list[list[str]] = []
+        with suppress(csv.Error):
+            rows.extend(islice(_records(text[:BLOCK_BYTES], separator), HEADER_SEARCH_ROWS))
+        if rows:
+            passed, width, position = header_row(rows, is_header)
+            alike = sum(len(row) == len(rows[position]) > 1 for row in rows)
+            options.append(((passed, alike, width), (separator, rows, position)))
+    if not options:
+        raise DataError("it is not a table: its first line has no end")
+    return max(options, key=lambda option: option[0])[1]
+
+
+def _body(text: bytes, separator: str, header: list[str], first_row: int) -> pd.DataFrame:
+    lines = count_byte(text, b"\n") + (not text.endswith((b"\n", b"\r")))
+    if b"\r" in text:
+        lines += count_byte(text, b"\r") - text.count(b"\r\n")
+    if lines * len(header) > max(len(text) + 1, limits.SMALL_BYTES // 4):
+        raise DataError(f"it is not a table: most of its lines lack the header's {len(header):,} cells")
+    quoted = b'"' in text
+    table, uneven = _parse(text, separator, len(header), quoted)
+    # A quote that is never closed swallows the rows after it, and the parser does not mind.
+    if quoted and table.num_rows + len(uneven) < lines and (row := _unclosed_quote(text, separator)):
+        if separator != "\t":
+            raise DataError(f"row {first_row + row - 1} has a quote that is not closed where its cell ends")
+        table, uneven = _parse(text, separator, len(header), False)  # tab-separated exports seldom quote
+    frame = table.to_pandas().set_axis(pd.RangeIndex(first_row, first_row + table.num_rows))
+    if uneven:
+        frame = _with_uneven_rows(frame, uneven, separator, header, first_row)
+    return frame.set_axis(header, axis=1)
+
+
+def _parse(text: bytes, separator: str, width: int, quoted: bool) -> tuple[pa.Table, dict[int, str]]:
+    """The rows that have `width` cells, and the others' text by their position."""
+    uneven: dict[int, str] = {}
+
+    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        uneven[row.number - 1] = row.text
+        return "skip"
+
+    names = [str(position) for position in range(width)]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(text or b"\n"),
+            # With threads, the parser does not number the rows that it sets aside.
+            pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_BYTES, use_threads=False),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator,
+                quote_char=quoted and '"',
+                newlines_in_values=quoted,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False
+            ),
+        )
+    except pa.ArrowInvalid as error:
+        raise DataError("it is not a table: a row has no end, or a quote is not closed") from error
+    return table, uneven
+
+
+def _unclosed_quote(text: bytes, separator: str) -> int:
+    """The row, from 1, whose quoting is broken, or 0."""
+    row = 1
+    try:
+        for _ in _records(text, separator, strict=True):
+            row += 1
+    except csv.Error:
+        return row
+    return 0
+
+
+def _with_uneven_rows(
+    frame: pd.DataFrame, uneven: dict[int, str], separator: str, header: list[str], first_row: int
+) -> pd.DataFrame:
+    """Put back rows that differ from the header only by empty cells. With any other, cells may be shifted."""
+    width, named = len(header), max((at + 1 for at, name in enumerate(header) if name.strip()), default=0)
+    mended = {}
+    for position, line in uneven.items():
+        cells = [line]
+        with suppress(csv.Error):
+            cells = next(_records(line.encode(), separator), [])
+        if "".join(cells[width:]).strip() or (len(cells) < named and "".join(cells).strip()):
+            advice = f"; {EXTRA_CELLS}" * (len(cells) > width)
+            raise DataError(
+                f"row {first_row + position} has {counted(len(cells), 'cell')} where the header has "
+                f"{named}: {line[:60]!r}{advice}"
+            )
+        mended[first_row + position] = (cells + [""] * width)[:width]
+    numbers = pd.RangeIndex(first_row, first_row + len(frame) + len(mended)).difference(list(mended))
+    rest = pd.DataFrame(list(mended.values()), list(mended), frame.columns, "str")
+    return pd.concat([frame.set_axis(numbers), rest]).sort_index()

@@ -1,0 +1,112 @@
+"""Matrices with a row for each learner and a column for each item."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+import numpy as np
+import pandas as pd
+
+from eigm.data import cells, limits
+from eigm.data.labels import Labels, label_text
+from eigm.data.roles import assign_roles, called, plain
+from eigm.data.tables import Choices, Table, counted
+from eigm.errors import DataError, listed
+
+NOT_ITEMS = frozenset(
+    {"total", "sum", "mean", "average", "percent", "grade", "sex", "gender", "group", "class"}
+)
+ROW_NAMES = frozenset({"id", "name", "subject", "unnamed0"})
+NUMBERED_ITEM = re.compile(r"(?:q|question|item|i|v|x)?\d{1,3}")
+MOSTLY = 0.8  # a column with this share of outcomes is an item, and its other cells are mistakes
+
+
+def stacked(table: Table, items: Sequence[object], outcomes: np.ndarray, others: pd.DataFrame) -> Table:
+    """One row for each of `outcomes`, `[rows, items]`, that is not blank, beside that row of `others`."""
+    row, item = np.nonzero(~np.isnan(outcomes))
+    long = replace(table, frame=others.take(row), index=pd.RangeIndex(len(row)))
+    long = long.adding("item", pd.array(list(map(label_text, items)), "str").take(item), "the headers")
+    span = f"{label_text(items[0])} to {label_text(items[-1])}"
+    long = long.adding("correct", outcomes[row, item], span)
+    blank = outcomes.size - len(row)
+    return long.noting(f"skipped {counted(blank, 'blank cell')}") if blank else long
+
+
+def from_matrix(table: Table, choices: Choices) -> Table | None:
+    """A matrix as one row an answer. None if the table is not plainly a matrix and `wide=` was not given."""
+    frame = table.frame
+    roles = assign_roles(
+        frame.columns, {**choices.named, "correct": "", "item": choices.named.get("item")}, ()
+    )
+    if not frame.columns.is_unique or len(frame) == 0:
+        return None
+    limits.check_answers(frame.size)
+    if "learner" not in roles and (names := _row_names(frame, choices)) is not None:
+        roles["learner"] = names
+    free = [name for name in frame if name not in roles.values()]
+    items = _named_items(free, choices.wide) if choices.wide else _evident_items(frame, free, roles)
+    if not items:
+        return None
+    others = frame.drop(columns=items)
+    if left := [name for name in free if name not in items]:
+        table = table.noting(f"not taken as items: {listed(left)}")
+    if "learner" in roles:
+        learner, origin = frame[roles["learner"]].array, roles["learner"]
+    elif table.index.name is not None or not pd.api.types.is_integer_dtype(table.index):
+        learner, origin = table.index.to_flat_index(), "the index"
+    else:
+        learner, origin = np.arange(1, len(frame) + 1), "the row's number"
+        table = replace(table, numbered_within=("learner",))
+    if all(NUMBERED_ITEM.fullmatch(plain(name)) for name in items):
+        table = replace(table, numbered_within=(*table.numbered_within, "item"))
+    table = replace(table, frame=others).adding("learner", learner, origin)
+    table = table.noting(f"a matrix of {counted(len(frame), 'row')} by {counted(len(items), 'item')}")
+    return stacked(
+        table, items, np.column_stack([cells.outcomes(frame[name]) for name in items]), table.frame
+    )
+
+
+def _row_names(frame: pd.DataFrame, choices: Choices) -> object | None:
+    """The first column, if it gives each row a name of its own."""
+    first = frame.iloc[:, 0]
+    if choices.named.get("learner") == "" or any(_matches(first.name, pattern) for pattern in choices.wide):
+        return None
+    names = plain(first.name) in ROW_NAMES or _share_of_outcomes(first) < MOSTLY
+    return first.name if names and len(Labels.of(first)) == len(first) else None
+
+
+def _matches(name: object, pattern: str) -> bool:
+    return bool(
+        called([name], pattern) if "*" not in pattern else fnmatchcase(str(name).lower(), pattern.lower())
+    )
+
+
+def _named_items(columns: list[object], patterns: Sequence[str]) -> list[object]:
+    for pattern in patterns:
+        if not any(_matches(name, pattern) for name in columns):
+            raise DataError(f"no column matches wide={pattern!r}; the columns are {listed(columns, 20)}")
+    return [name for name in columns if any(_matches(name, pattern) for pattern in patterns)]
+
+
+def _share_of_outcomes(column: pd.Series) -> float:
+    values = cells.outcomes_or_infinity(column)
+    return np.isfinite(values).sum() / max((~np.isnan(values)).sum(), 1)
+
+
+def _evident_items(frame: pd.DataFrame, free: list[object], roles: dict[str, object]) -> list[object]:
+    """The columns of outcomes, unless the table looks like a log whose own columns went unrecognised."""
+    if roles.keys() & {"item", "skill", "difficulty", "order"}:
+        return []
+    if "learner" in roles and len(Labels.of(frame[roles["learner"]])) < len(frame):
+        return []
+    shares = {name: _share_of_outcomes(frame[name]) for name in free if plain(name) not in NOT_ITEMS}
+    items = [name for name, share in shares.items() if share >= MOSTLY]
+    if "learner" not in roles and any(
+        frame[name].astype("str").str.strip().any() for name in shares.keys() - items
+    ):
+        return []
+    headless = _share_of_outcomes(pd.Series(items, dtype="str")) == 1 and all(
+        isinstance(n, str) for n in items
+    )
+    return items if len(items) > 1 and not headless else []
