@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from eigm.cli.options import Files, Seed, check_output, reads_a_log, say, use_compilation_cache
+from eigm.cli.arguments import Files, Seed, check_output
+from eigm.cli.options import reads_a_log, say, use_compilation_cache
 
 
 @reads_a_log

@@ -97,9 +97,11 @@ def bootstrap(
     at_once = max(CELLS_AT_ONCE // answers, FEWEST_AT_ONCE)
     parts = []
     for first in range(0, resamples + 1, at_once):
-        counts = np.ones((units, min(at_once, resamples + 1 - first)))
-        for column in range(first == 0, counts.shape[1]):
-            counts[:, column] = np.bincount(rng.integers(units, size=units), minlength=units)
+        drawn = [
+            np.bincount(rng.integers(units, size=units), minlength=units) if row else np.ones(units, int)
+            for row in range(first, min(first + at_once, resamples + 1))
+        ]
+        counts = np.array(drawn).T.astype(float, order="C")
         parts.append(np.column_stack([statistic(counts) for statistic in statistics.values()]))
     return pd.DataFrame(np.concatenate(parts), columns=pd.Index(list(statistics)))
 
