@@ -16,6 +16,8 @@ demo: install
 	$(BIN)/eigm fit examples/growth.csv --model elo-growth -o demo/growth.eigm
 	$(BIN)/eigm trace demo/growth.eigm examples/growth.csv -o demo/abilities.csv
 	head -n 6 demo/abilities.csv
+	$(BIN)/eigm compare examples/growth.csv --models elo-growth,elo,glmm,dynamic-rasch \
+		--reference reference --report demo/report.html
 
 test: install
 	$(BIN)/python -m pytest -q -n auto --dist loadfile -m "not slow"

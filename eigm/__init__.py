@@ -15,16 +15,40 @@ if TYPE_CHECKING:
     from eigm.api.load import load as load
     from eigm.core.fit import Fit as Fit
     from eigm.core.model import Model as Model
+    from eigm.core.tracker import Tracker as Tracker
     from eigm.data import simulate as simulate
     from eigm.data.read import read as read
     from eigm.data.responses import Responses as Responses
+    from eigm.evaluation import diagnostics as diagnostics
+    from eigm.evaluation import metrics as metrics
+    from eigm.evaluation.comparison import Comparison as Comparison
+    from eigm.evaluation.comparison import compare as compare
     from eigm.inference.methods import EM as EM
     from eigm.inference.methods import MAP as MAP
     from eigm.inference.methods import ML as ML
+    from eigm.inference.methods import NUTS as NUTS
+    from eigm.inference.methods import Slice as Slice
+    from eigm.models.bkt import BKT as BKT
+    from eigm.models.dynamic_rasch import DynamicRasch as DynamicRasch
     from eigm.models.elo import Elo as Elo
     from eigm.models.elo_growth import EloGrowth as EloGrowth
+    from eigm.models.glicko import Glicko as Glicko
+    from eigm.models.glicko import Glicko2 as Glicko2
+    from eigm.models.glmm import GLMM as GLMM
+    from eigm.models.kt_irt import KTIRT as KTIRT
+    from eigm.models.logistic import AFM as AFM
+    from eigm.models.logistic import PFA as PFA
+    from eigm.models.logistic import BestLR as BestLR
+    from eigm.models.rasch import Rasch as Rasch
+    from eigm.report import plot as plot
+    from eigm.report.page import write_report as write_report
 
-_MODULES = {"simulate": "data.simulate", "plot": "report.plot"}
+_MODULES = {
+    "simulate": "data.simulate",
+    "plot": "report.plot",
+    "metrics": "evaluation.metrics",
+    "diagnostics": "evaluation.diagnostics",
+}
 _HOMES = {
     "read": "data.read",
     "Responses": "data.responses",
@@ -36,6 +60,7 @@ _HOMES = {
     "Tracker": "core.tracker",
     "compare": "evaluation.comparison",
     "Comparison": "evaluation.comparison",
+    "write_report": "report.page",
     "Model": "core.model",
     "Fit": "core.fit",
     "load": "api.load",

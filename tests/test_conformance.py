@@ -45,8 +45,7 @@ def test_no_prediction_sees_its_own_answer_or_a_later_one(name):
     flipped = frame.assign(correct=frame["correct"].where(frame["order"] != 6, 1 - frame["correct"]))
     moved = (fitted(name).predict(frame) - fitted(name).predict(flipped)).abs()
     assert moved[frame["order"] <= 6].max() == 0
-    if name != "afm":  # which counts attempts, whatever their outcome
-        assert moved[frame["order"] > 6].max() > 0
+    assert moved[frame["order"] > 6].max() > 0
 
 
 @every_model

@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 from eigm.api.models import MODELS, model_class
+from eigm.cli.arguments import Files, Seed, TableOut, check_output
+from eigm.cli.compare import compare
 from eigm.cli.options import parse_settings, reads_a_log, say, use_compilation_cache
 
 app = typer.Typer(
@@ -20,10 +22,6 @@ simulate_app = typer.Typer(
     help="Write a simulated log, with the truth it was drawn from.", no_args_is_help=True
 )
 app.add_typer(simulate_app, name="simulate")
-
-Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="The answers.", show_default=False)]
-TableOut = Annotated[Path | None, typer.Option("--output", "-o", help="Without it, CSV on standard output.")]
-Seed = Annotated[int, typer.Option(help="Sets everything random.")]
 
 
 @app.command()
@@ -44,7 +42,7 @@ def fit(
     read: Any,
 ) -> None:
     """Fit a model to a log and save it."""
-    _check_output(output, files)
+    check_output(output, files)
     use_compilation_cache()
     kind = model_class(model)
     fitted = kind(**parse_settings(kind, settings or [])).fit(read(files), method, seed=seed)
@@ -67,11 +65,11 @@ def trace(
     read: Any,
 ) -> None:
     """Write each answer with its prediction and the learner's state after it."""
-    from eigm.api.load import load
+    from eigm.api.load import load_fit
 
-    _check_output(output, [model, *files, *(history or [])])
+    check_output(output, [model, *files, *(history or [])])
     use_compilation_cache()
-    fitted, log = load(model), read(files)
+    fitted, log = load_fit(model), read(files)
     earlier = read(history) if history else None
     if learners:
         _write(fitted.learners(log, earlier).reset_index(), output)
@@ -79,14 +77,17 @@ def trace(
         _write(log.beside(fitted.trace(log, earlier, smooth=smooth)), output)
 
 
+app.command()(compare)
+
+
 @app.command()
 def summary(
     model: Annotated[Path, typer.Argument(help="A fit saved by `eigm fit`.", show_default=False)],
 ) -> None:
     """Show a saved fit's estimates."""
-    from eigm.api.load import load
+    from eigm.api.load import load_fit
 
-    print(load(model).summary())
+    print(load_fit(model).summary())
 
 
 @simulate_app.command()
@@ -130,16 +131,6 @@ def mastery(
     _write(
         simulate.mastery(learners, skills, answers, items=items, forget=forget, seed=seed, **spreads), output
     )
-
-
-def _check_output(output: Path | None, inputs: list[Path]) -> None:
-    """Refuse before the work what would fail after it, or would overwrite an input."""
-    if output is None:
-        return
-    if output.is_dir() or not output.resolve().parent.is_dir():
-        raise ValueError(f"cannot write {output}: it is a folder, or its folder does not exist")
-    if output.is_file() and any(each.is_file() and output.samefile(each) for each in inputs):
-        raise ValueError(f"{output} is also an input; choose another name for the output")
 
 
 def _write(table: Any, output: Path | None) -> None:

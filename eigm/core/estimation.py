@@ -20,7 +20,7 @@ from eigm.errors import listed
 from eigm.inference.compiled import entry_point
 from eigm.inference.em import expectation_maximisation
 from eigm.inference.methods import EM, ML, PointEstimate
-from eigm.inference.optimise import Solution, minimise, minimise_with
+from eigm.inference.optimise import Solution, Start, minimise, minimise_with
 
 if TYPE_CHECKING:
     from eigm.core.model import Model
@@ -36,12 +36,14 @@ def estimate_point(model: Model, log: Responses, method: PointEstimate, seed: in
     problem, solution, record = find_mode(model, problem, method, seed)
     if isinstance(method, ML) and problem.variational:
         problem, solution = _refine_by_quadrature(problem, solution, method)
+        record["objective"] = -float(solution.loss)
 
     on_device = jax.device_put(problem)
     values, log_likelihood = jax.device_get(_evaluate(on_device, solution.x))
     params = {name: problem.params[name] for name in order}
     reported = model.reported(params)
-    variance, joint = variances(problem, on_device, solution.x, tuple(reported), log.size)
+    coupling = model.coupling(values, log, context)
+    variance, joint = variances(problem, on_device, solution, tuple(reported), log.size, coupling)
     shared = {} if joint else model.shared_variance(values, log)
     tables: dict[str, Table] = {}
     for name, (dim, link) in reported.items():
@@ -74,21 +76,24 @@ def find_mode(
     limit = problem.longest_moves()
     on_device = jax.device_put(problem)
     rng = np.random.default_rng(seed)
-    solved = [_solve(on_device, np.zeros_like(limit) if searched is None else searched, limit, method)]
-    for _ in range((method.starts or 1) - 1 if searched is None else 0):
-        solved.append(_solve(on_device, rng.normal(0, limit / (4 * scales.LONGEST_MOVE)), limit, method))
+    starts = [searched or Start(np.zeros_like(limit))]
+    if searched is None:
+        starts += [
+            Start(rng.normal(0, limit / (4 * scales.LONGEST_MOVE))) for _ in range((method.starts or 1) - 1)
+        ]
+    solved = [_solve(on_device, start, limit, method) for start in starts]
     return problem, *min(solved, key=lambda each: np.nan_to_num(each[0].loss, nan=np.inf))
 
 
 def _solve(
-    problem: Problem, x: np.ndarray, limit: np.ndarray, method: PointEstimate
+    problem: Problem, start: Start, limit: np.ndarray, method: PointEstimate
 ) -> tuple[Solution, Values]:
-    stopping = method.tolerance, method.max_steps
+    x, stopping = start.x, (method.tolerance, method.max_steps)
     if isinstance(method, EM):
         solution, path = expectation_maximisation(loss, surrogate, problem, x, limit, *stopping)
         return solution, {"objective": -float(solution.loss), "objective_path": [-value for value in path]}
     if method.optimizer is None:
-        solution = minimise(loss, problem, x, limit, *stopping)
+        solution = minimise(loss, problem, x, limit, *stopping, start.metric)
     else:
         solution = minimise_with(method.optimizer, loss, problem, x, *stopping)
     return solution, {"objective": -float(solution.loss)}
@@ -103,7 +108,7 @@ def _refine_by_quadrature(
     """Maximise the likelihood itself, with nodes where the variational fit found each unit."""
     problem = replace(problem, placement=jax.device_get(_place(problem, rough.x)))
     limit = problem.longest_moves()
-    solution, _ = _solve(jax.device_put(problem), rough.x[: len(limit)], limit, method)
+    solution, _ = _solve(jax.device_put(problem), Start(rough.x[: len(limit)]), limit, method)
     return problem, solution._replace(steps=rough.steps + solution.steps)
 
 

@@ -29,6 +29,7 @@ from eigm.data.responses import Responses
 from eigm.inference.compiled import in_float64
 from eigm.inference.logistic import log_bernoulli_of
 from eigm.inference.methods import Method, PointEstimate, as_method
+from eigm.inference.optimise import Start
 
 
 class Stepper:
@@ -119,13 +120,20 @@ class Model(Stepper):
 
         return estimate_posterior(self, log, method, seed)
 
-    def search_starts(self, problem: Problem, method: PointEstimate, seed: int) -> np.ndarray | None:
+    def search_starts(self, problem: Problem, method: PointEstimate, seed: int) -> Start | None:
         """The problem's `x` at the best of several starts, for a model that can search them cheaply."""
         return None
 
     def reported(self, params: Mapping[str, Param]) -> dict[str, tuple[str | None, Link]]:
         """The values that `fit.params` shows, each with its dimension and its scale for intervals."""
         return {name: (param.dim, param.link) for name, param in params.items()}
+
+    def coupling(self, values: Values, log: Responses, context: Context) -> tuple[str, np.ndarray] | None:
+        """A real, unpooled parameter's name, and the log-likelihood's negative Hessian among its entries.
+
+        The diagonal is not read. It saves standard errors one gradient for each entry.
+        """
+        return None
 
     def shared_variance(self, values: Values, log: Responses) -> Values:
         """Variance that standard errors miss when they take each table given the others."""

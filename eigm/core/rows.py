@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -43,10 +44,11 @@ class Input(NamedTuple):
 
     A number is NaN where blank. A label is its position in `context.labels[name]`, or their count when the fit
     never saw it. Components are the row's single skills as such positions, filled up with -1.
+    A key is a number that equal labels share, whether or not the fit saw them, and 0 for a blank.
     """
 
     column: str  # a role, or any other column
-    kind: Literal["number", "label", "components"]
+    kind: Literal["number", "label", "components", "key"]
     needed: str | None = None  # why the column cannot be absent, or a number blank
 
 
@@ -70,6 +72,10 @@ def numbers_in(log: Responses, column: str) -> np.ndarray:
     return cells.numbers(log.column(column)) if has_column(log, column) else np.full(log.size, np.nan)
 
 
+def key_of(label: str) -> int:
+    return zlib.crc32(label.encode(errors="replace")) >> 1
+
+
 def encode(log: Responses, inputs: Mapping[str, Input], context: Context) -> Row:
     """Each input as an array with one entry an answer."""
     rows = {}
@@ -83,6 +89,9 @@ def encode(log: Responses, inputs: Mapping[str, Input], context: Context) -> Row
                 raise DataError(f"row {row}, column {log.roles.get(column, column)!r} is blank: {needed}")
         elif kind == "label":
             rows[name] = labels_in(log, column).codes_in(context.labels[name])
+        elif kind == "key":
+            labels = labels_in(log, column)
+            rows[name] = np.array([key_of(label) for label in labels.names.tolist()], np.int32)[labels.codes]
         else:
             components = labels_in(log, column).components()
             rows[name] = np.where(components.codes < 0, -1, components.codes_in(context.labels[name]))

@@ -10,7 +10,7 @@ from eigm.core.params import Link, Values
 from eigm.core.problem import Problem, loss
 from eigm.inference.compiled import entry_point
 from eigm.inference.curvature import Curvature
-from eigm.inference.optimise import gradient_at
+from eigm.inference.optimise import Solution, gradient_at
 
 Z_95 = 1.959963984540054
 # The full Hessian costs one gradient a parameter. It is used for this many parameters whatever the log's
@@ -22,13 +22,18 @@ DIRECTIONS_PER_CALL = 16
 
 
 def variances(
-    problem: Problem, on_device: Problem, x: np.ndarray, names: tuple[str, ...], answers: int
+    problem: Problem,
+    on_device: Problem,
+    solution: Solution,
+    names: tuple[str, ...],
+    answers: int,
+    coupling: tuple[str, np.ndarray] | None = None,
 ) -> tuple[Values, bool]:
     """The named values' variances, and whether they come from the full Hessian.
 
     Otherwise each row of each table is taken with everything else held at its estimate.
     """
-    at = problem.coordinates
+    x, at = solution.x, problem.coordinates
     by_dim: dict[str | None, list[np.ndarray]] = {}
     for name, param in problem.params.items():
         if param.free.any():
@@ -38,15 +43,30 @@ def variances(
     tables = [np.stack(columns, axis=1) for columns in by_dim.values()]
     free = np.concatenate([table[table >= 0] for table in tables])
     joint = len(free) <= max(ALWAYS_JOINT, min(MOST_JOINT, JOINT_BUDGET // answers))
-    curvature = Curvature(partial(gradient_at, loss, on_device), x)
-    if joint:
+    curvature = Curvature(partial(gradient_at, loss, on_device, metric=solution.metric), x)
+    if coupling is not None:
+        name, between = coupling
+        param, joint = problem.params[name], True
+        kept = np.flatnonzero(param.free)
+        scale = scales.precision(param)[kept] ** -0.5
+        whitened = between[np.ix_(kept, kept)] * np.outer(scale, scale)
+        spread = curvature.coupled_spread(at[name][kept], whitened, np.setdiff1d(free, at[name]))
+    elif joint:
         spread = curvature.joint_spread(free, at[""].reshape(-1, 2) if problem.variational else None)
     else:
-        spread = curvature.separate_spread(tables)
+        spread = curvature.separate_spread(_with_small_tables_joined(tables))
     spread = np.pad(spread, ((0, -len(spread) % DIRECTIONS_PER_CALL), (0, 0)))
     chunks = spread.reshape(-1, DIRECTIONS_PER_CALL, len(x))
     parts = jax.device_get([_variance_along(on_device, x, chunk, names) for chunk in chunks])
     return {name: sum(part[name] for part in parts) for name in names}, joint
+
+
+def _with_small_tables_joined(tables: list[np.ndarray]) -> list[np.ndarray]:
+    """The tables, with as many of the smallest as are cheap to take jointly made into one row."""
+    tables = sorted(tables, key=lambda table: (table >= 0).sum())
+    count = int((np.cumsum([(table >= 0).sum() for table in tables]) <= ALWAYS_JOINT).sum())
+    joined = [np.concatenate([table[table >= 0] for table in tables[:count]])[None]] if count else []
+    return joined + tables[count:]
 
 
 @partial(entry_point, static_argnums=3)

@@ -46,6 +46,18 @@ class Curvature:
             through = np.einsum("puk,ukl->pul", columns[:, nuisance], inverse_root(self.blocks(nuisance)))
             through = through.reshape(len(coordinates), -1)
             hessian -= through @ through.T
+        return self._spread(coordinates, hessian)
+
+    def coupled_spread(self, coupled: np.ndarray, between: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """The full covariance, where the Hessian `between` the coordinates `coupled` is known off its diagonal."""
+        coordinates, count = np.r_[coupled, others], len(coupled)
+        hessian = np.zeros((len(coordinates), len(coordinates)))
+        hessian[:count, :count] = between + np.diag(self.along(coupled)[coupled] - between.sum(axis=1))
+        for i in range(count, len(coordinates)):
+            hessian[i] = hessian[:, i] = self.along(coordinates[i : i + 1])[coordinates]
+        return self._spread(coordinates, hessian)
+
+    def _spread(self, coordinates: np.ndarray, hessian: np.ndarray) -> np.ndarray:
         spread = np.zeros((len(coordinates), len(self._x)))
         spread[:, coordinates] = inverse_root(hessian).T
         return spread

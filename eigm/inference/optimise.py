@@ -31,6 +31,30 @@ class Solution(NamedTuple):
     loss: Any
     steps: Any
     converged: Any
+    metric: Any = None
+    inverse: Any = None  # BFGS's estimate of the inverse Hessian
+
+
+class Metric(NamedTuple):
+    """What is known of the inverse Hessian: within each row of coordinates `at`, it is about `root @ root.T`."""
+
+    at: Any  # [rows, k]
+    root: Any  # [rows, k, k]
+    inverse_root: Any
+
+    @classmethod
+    def of(cls, at: np.ndarray, inverse: np.ndarray) -> "Metric":
+        size, axes = np.linalg.eigh(np.nan_to_num(inverse))
+        stretch = np.sqrt(np.clip(size, 1e-2, 1e3))[:, None, :]
+        return cls(at, axes * stretch, (axes / stretch).swapaxes(1, 2))
+
+    def times(self, matrices: jax.Array, vector: jax.Array) -> jax.Array:
+        return vector.at[self.at].set((matrices * vector[self.at][:, None]).sum(axis=2))
+
+
+class Start(NamedTuple):
+    x: np.ndarray
+    metric: Metric | None = None
 
 
 class Search(NamedTuple):
@@ -50,29 +74,37 @@ class Search(NamedTuple):
     calm: jax.Array  # moves in a row after which little gain was expected
     evaluations: jax.Array
     status: jax.Array
+    metric: Metric | None
 
 
 def _rule(size: int) -> optax.GradientTransformation:
     return scale_by_bfgs() if size <= LARGEST_DENSE else optax.scale_by_lbfgs(memory_size=12)
 
 
-def begin(x: jax.Array) -> Search:
+def begin(x: jax.Array, metric: Metric | None = None) -> Search:
     zero, none = jnp.zeros((), x.dtype), jnp.zeros((), jnp.int32)
     flat = jnp.zeros_like(x)
-    return Search(x, zero + jnp.inf, flat, flat, zero, zero, _rule(len(x)).init(x), none, none, none)
+    return Search(x, zero + jnp.inf, flat, flat, zero, zero, _rule(len(x)).init(x), none, none, none, metric)
 
 
 def _absorb(search: Search, loss: jax.Array, gradient: jax.Array, limit: jax.Array, tolerance: Any) -> Search:
     """Take in the loss at the trial point, and choose the next trial. `limit` caps each coordinate's move."""
     slope = jnp.sum(search.gradient * search.direction)
-    small = tolerance * (1 + jnp.abs(jnp.minimum(loss, search.loss)))
+    # Each of many parameters may leave a little to be gained and still be within a thousandth of its error.
+    slack = 1 if len(gradient) <= LARGEST_DENSE else 300 * len(gradient)
+    small = tolerance * (slack + jnp.abs(jnp.minimum(loss, search.loss)))
     finite = jnp.isfinite(loss) & jnp.isfinite(gradient).all()
     fell = finite & (loss <= search.loss + 1e-4 * search.step * slope)
     flattened = jnp.sum(gradient * search.direction) >= 0.9 * slope
 
     def move() -> Search:
         x = search.x + search.step * search.direction
-        scaled, memory = _rule(len(x)).update(gradient, search.memory, x)
+        if (metric := search.metric) is None:
+            scaled, memory = _rule(len(x)).update(gradient, search.memory, x)
+        else:
+            pulled = metric.times(metric.root.swapaxes(1, 2), gradient)
+            scaled, memory = _rule(len(x)).update(pulled, search.memory, metric.times(metric.inverse_root, x))
+            scaled = metric.times(metric.root, scaled)
         # Where the loss curves downward, the memory may point uphill.
         direction = -jnp.where(jnp.sum(scaled * gradient) > 0, scaled, gradient)
         longest = 1 / jnp.maximum(jnp.max(jnp.abs(direction) / limit), 1e-6)
@@ -80,7 +112,19 @@ def _absorb(search: Search, loss: jax.Array, gradient: jax.Array, limit: jax.Arr
         calm = jnp.where(gain <= small, search.calm + 1, 0)
         status = jnp.where((calm >= 3) | (gain <= 1e-4 * small), CONVERGED, RUNNING).astype(jnp.int32)
         step = jnp.minimum(1, longest)
-        return Search(x, loss, gradient, direction, step, longest, memory, calm, search.evaluations, status)
+        return Search(
+            x,
+            loss,
+            gradient,
+            direction,
+            step,
+            longest,
+            memory,
+            calm,
+            search.evaluations,
+            status,
+            search.metric,
+        )
 
     def retry() -> Search:
         parabola = -slope * search.step / (2 * (loss - search.loss - slope * search.step))
@@ -132,32 +176,42 @@ def _descend_each(
     return lax.while_loop(lambda search: running(search).any(), evaluate, search)
 
 
-def _run(advance: Callable[[Search, int], Search], search: Search, max_steps: int) -> Solution:
+def _run(
+    advance: Any, loss: Any, data: Any, search: Search, limit: Any, tolerance: float, max_steps: int
+) -> Solution:
     for done in range(0, max_steps, EVALUATIONS_PER_CALL):
-        search = advance(search, min(done + EVALUATIONS_PER_CALL, max_steps))
+        search = advance(loss, data, search, limit, tolerance, min(done + EVALUATIONS_PER_CALL, max_steps))
         if (np.asarray(search.status) != RUNNING).all():
             break
-    x, loss, steps, status = jax.device_get((search.x, search.loss, search.evaluations, search.status))
-    return Solution(x, loss, steps, status == CONVERGED)
+    x, value, steps, status = map(np.asarray, (search.x, search.loss, search.evaluations, search.status))
+    return Solution(
+        x, value, steps, status == CONVERGED, search.metric, getattr(search.memory, "inverse", None)
+    )
 
 
-def minimise(loss: Loss, data: Any, x: np.ndarray, limit: Any, tolerance: float, max_steps: int) -> Solution:
+def minimise(
+    loss: Loss,
+    data: Any,
+    x: np.ndarray,
+    limit: Any,
+    tolerance: float,
+    max_steps: int,
+    metric: Metric | None = None,
+) -> Solution:
     """Minimise by BFGS, or by L-BFGS when `x` is long."""
-    return _run(lambda s, until: _descend(loss, data, s, limit, tolerance, until), _begin(x), max_steps)
+    return _run(_descend, loss, data, _begin(x, metric), limit, tolerance, max_steps)
 
 
 def minimise_each(
     loss: BatchLoss, data: Any, x: np.ndarray, limit: Any, tolerance: float, max_steps: int
 ) -> Solution:
     """Minimise independent problems at once, one to a row of `x`, each stopping by its own convergence."""
-    return _run(
-        lambda s, until: _descend_each(loss, data, s, limit, tolerance, until), _begin_each(x), max_steps
-    )
+    return _run(_descend_each, loss, data, _begin_each(x), limit, tolerance, max_steps)
 
 
-def gradient_at(loss: Loss, data: Any, x: np.ndarray) -> np.ndarray:
+def gradient_at(loss: Loss, data: Any, x: np.ndarray, metric: Metric | None = None) -> np.ndarray:
     """The loss's gradient, as the first evaluation of a search, so that nothing more is compiled."""
-    return np.asarray(_descend(loss, data, _begin(x), np.ones_like(x), 0.0, 1).gradient)
+    return np.asarray(_descend(loss, data, _begin(x, metric), np.ones_like(x), 0.0, 1).gradient)
 
 
 def follow(

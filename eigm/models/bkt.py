@@ -13,6 +13,7 @@ from eigm.core.problem import Problem
 from eigm.core.rows import Context
 from eigm.data.responses import Responses
 from eigm.inference.methods import PointEstimate
+from eigm.inference.optimise import Start
 from eigm.models import items
 from eigm.models.knowledge_tracing import KnowledgeTracing, pooled_by_skill
 from eigm.models.skill_search import best_starts
@@ -79,6 +80,6 @@ class BKT(KnowledgeTracing):
         guess, slip = (jnp.clip(values[name], least, 1 - least) for name in ("guess", "slip"))
         return jnp.log(guess / (1 - guess)), jnp.log((1 - slip) / slip)
 
-    def search_starts(self, problem: Problem, method: PointEstimate, seed: int) -> np.ndarray | None:
+    def search_starts(self, problem: Problem, method: PointEstimate, seed: int) -> Start | None:
         starts = method.starts or STARTS
         return best_starts(problem, starts, method, seed) if starts > 1 else None

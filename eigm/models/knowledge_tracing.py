@@ -31,7 +31,7 @@ LANES = 256
 
 def pooled_by_skill(given: float | None, start: Any, centre: float, information: Any, **rest: Any) -> Param:
     """A skill's parameter, pooled on the unconstrained scale around a mean whose prior is at `centre`."""
-    prior = Pooled(Normal(np.log(0.7), 0.6), Normal(centre, 1.5))
+    prior = Pooled(Normal(0.0, 0.6), Normal(centre, 1.5))
     return Param.unless_given(given, start, prior, information, dim="skill", **rest)
 
 

@@ -13,7 +13,7 @@ from jax import lax
 from eigm.core.params import LONGEST_MOVE
 from eigm.core.problem import Problem
 from eigm.inference.methods import PointEstimate
-from eigm.inference.optimise import minimise_each
+from eigm.inference.optimise import Metric, Start, minimise_each
 from eigm.models import mastery
 
 TOLERANCE = 1e-7
@@ -69,7 +69,7 @@ def _losses(x: jax.Array, problem: Problem, running: jax.Array) -> tuple[jax.Arr
     return losses.ravel(), pull_back(jnp.ones_like(losses))[0].reshape(x.shape)
 
 
-def best_starts(problem: Problem, starts: int, method: PointEstimate, seed: int) -> np.ndarray:
+def best_starts(problem: Problem, starts: int, method: PointEstimate, seed: int) -> Start:
     """The problem's `x` with each skill at the best optimum found from `starts` starts."""
     names = _searched(problem)
     at = np.stack([problem.coordinates[name] for name in names], axis=1)
@@ -80,22 +80,22 @@ def best_starts(problem: Problem, starts: int, method: PointEstimate, seed: int)
         moves[start] = [move.get(name, 0.0) for name in names]
     per_logit = limit / LONGEST_MOVE
 
-    def search(problem: Problem, x: np.ndarray) -> np.ndarray:
+    def search(problem: Problem, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         limits, steps = np.tile(limit, (starts, 1)), min(MOST_STEPS, method.max_steps)
         found = minimise_each(
             _losses, jax.device_put(problem), x.reshape(-1, len(names)), limits, TOLERANCE, steps
         )
         best = np.nan_to_num(found.loss, nan=np.inf).reshape(starts, -1).argmin(axis=0)
-        return found.x.reshape(x.shape)[best, np.arange(len(best))]
+        chosen = best * len(best) + np.arange(len(best))
+        return found.x[chosen], np.asarray(found.inverse)[chosen]
 
     points = moves * per_logit
     forget = problem.params["forget"]
     if forget.free.any() and forget.prior is None:
         # The optimum without forgetting is one of the starts, so adding forgetting never lowers the likelihood.
         held = replace(forget, free=np.zeros_like(forget.free), value=np.zeros_like(forget.value))
-        points[-1] = points[1 % starts] = search(
-            replace(problem, params=problem.params | {"forget": held}), points
-        )
+        without = replace(problem, params=problem.params | {"forget": held})
+        points[-1] = points[-2] = search(without, points)[0]
         points[-1, :, -1] = NEVER * per_logit[:, -1]
-    x[at] = search(problem, points)
-    return x
+    x[at], inverse = search(problem, points)
+    return Start(x, Metric.of(at, inverse))

@@ -1,0 +1,86 @@
+import io
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+import eigm
+from eigm.cli import main
+from tests.variants import sample_log
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Run a command in a folder that holds log.csv, and return its exit status, output and messages."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("EIGM_CACHE_DIR", "")
+    sample_log().to_csv("log.csv", index=False)
+
+    def run(command):
+        monkeypatch.setattr(sys, "argv", ["eigm", *command.split()])
+        with pytest.raises(SystemExit) as ended:
+            main.main()
+        return ended.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_simulate_fit_and_trace_as_processes(tmp_path):
+    def run(command):
+        arguments = [sys.executable, "-m", "eigm", *command.split()]
+        return subprocess.run(arguments, cwd=tmp_path, capture_output=True, text=True, check=True)
+
+    run("simulate growth --learners 30 --iterations 20 --shape jumps --dropout 0.05 -o log.csv")
+    fitted = run("fit log.csv --model elo-growth --set k=.4 -o fit.eigm")
+    assert not fitted.stdout
+    assert "30 learners" in fitted.stderr
+    traced = pd.read_csv(io.StringIO(run("trace fit.eigm log.csv").stdout))
+    frame = pd.read_csv(tmp_path / "log.csv")
+    pd.testing.assert_frame_equal(traced, frame.join(eigm.EloGrowth(k=0.4).fit(frame).trace(frame)))
+
+
+def test_settings_learners_and_summary(run):
+    assert (
+        run('fit log.csv --model BKT --set forget=none --set features={"emission":["hint"]} -o fit.eigm')[0]
+        == 0
+    )
+    assert eigm.load("fit.eigm").model == eigm.BKT(forget=None, features={"emission": ["hint"]})
+    assert "emission: hint=full" in run("summary fit.eigm")[1]
+    assert run("trace fit.eigm log.csv --learners -o learners.csv")[0] == 0
+    assert len(pd.read_csv("learners.csv")) == 40
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("fit no-outcome.csv --model elo-growth", "correct"),
+        ("fit bad-outcome.csv --model elo-growth", "'maybe'"),
+        ("fit empty.csv --model elo-growth", "empty"),
+        ("fit absent.csv --model elo-growth", "absent.csv"),
+        ("fit log.csv --model elo-growth --learner pupil", "pupil"),
+        ("fit log.csv --model eloo", "elo-growth"),
+        ("fit log.csv --model elo-growth --set step=1", "bandwidth"),
+        ("fit log.csv --model elo-growth --set k=-1", "above 0"),
+        ("fit log.csv --model elo-growth --method em", "map, ml"),
+        ("trace empty.csv log.csv", "damaged"),
+        ("simulate growth --learners 0", "at least 1"),
+    ],
+)
+def test_bad_input_gets_one_line_and_harms_nothing(run, tmp_path, command, cause):
+    sample_log().drop(columns="correct").to_csv("no-outcome.csv", index=False)
+    sample_log().assign(correct="maybe").to_csv("bad-outcome.csv", index=False)
+    (tmp_path / "empty.csv").touch()
+    (tmp_path / "out.csv").write_text("earlier")
+    status, output, messages = run(f"{command} -o out.csv")
+    assert (status, output) == (2, "")
+    assert messages.splitlines()[-1].startswith("error: ")
+    assert cause in messages.splitlines()[-1]
+    assert (tmp_path / "out.csv").read_text() == "earlier"
+
+
+def test_an_input_is_never_the_output(run):
+    status, _, messages = run("fit log.csv --model elo-growth -o ./log.csv")
+    assert status == 2
+    assert "also an input" in messages
+    assert len(pd.read_csv("log.csv")) == len(sample_log())
