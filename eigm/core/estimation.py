@@ -42,8 +42,10 @@ def estimate_point(model: Model, log: Responses, method: PointEstimate, seed: in
     values, log_likelihood = jax.device_get(_evaluate(on_device, solution.x))
     params = {name: problem.params[name] for name in order}
     reported = model.reported(params)
-    coupling = model.coupling(values, log, context)
-    variance, joint = variances(problem, on_device, solution, tuple(reported), log.size, coupling)
+    variance, joint = model.variances(problem, on_device, solution.x), True
+    if variance is None:
+        coupling = model.coupling(values, log, context)
+        variance, joint = variances(problem, on_device, solution, tuple(reported), log.size, coupling)
     shared = {} if joint else model.shared_variance(values, log)
     tables: dict[str, Table] = {}
     for name, (dim, link) in reported.items():

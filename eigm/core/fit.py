@@ -182,15 +182,9 @@ class Fit:
     @in_float64
     def on_device(self) -> tuple[Values, Values]:
         """The draws that scoring averages over, thinned evenly and padded, and the constants."""
-        thinned = {}
-        for name, draws in self.draws.items():
-            kept = np.linspace(0, len(draws) - 1, min(len(draws), TRACED_DRAWS)).astype(int)
-            thinned[name] = draws[kept]
-            if draws.ndim > 1:
-                thinned[name] = np.pad(
-                    thinned[name], ((0, 0), (0, round_up(draws.shape[1]) - draws.shape[1])), "edge"
-                )
-        return jax.device_put((thinned, dict(self.context.constants)))
+        count = max(map(len, self.draws.values()))
+        kept = np.linspace(0, count - 1, min(count, TRACED_DRAWS)).astype(int)
+        return jax.device_put((padded_draws(self.draws, kept), dict(self.context.constants)))
 
     def to_saved(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The fit as JSON content and named arrays."""
@@ -230,6 +224,15 @@ class Fit:
         tables = {group.removeprefix("table "): table for group, table in groups.items()}
         figures = content["log_likelihood"], content["record"], content["warnings"]
         return cls(model, content["method"], context, draws, tables, *figures, extras)
+
+
+def padded_draws(draws: Values, kept: np.ndarray) -> Values:
+    """Some of a fit's draws, with each labelled one filled up with the population's entry."""
+
+    def padded(each: np.ndarray) -> np.ndarray:
+        return np.pad(each, ((0, 0), (0, round_up(each.shape[1]) - each.shape[1])), "edge")
+
+    return {name: each[kept] if each.ndim == 1 else padded(each[kept]) for name, each in draws.items()}
 
 
 def counts_of(log: Responses) -> dict[str, Any]:

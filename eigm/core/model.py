@@ -128,6 +128,10 @@ class Model(Stepper):
         """The values that `fit.params` shows, each with its dimension and its scale for intervals."""
         return {name: (param.dim, param.link) for name, param in params.items()}
 
+    def variances(self, problem: Problem, on_device: Problem, x: np.ndarray) -> Values | None:
+        """Each reported value's variance at `x`, for a model that has a cheap exact Hessian."""
+        return None
+
     def coupling(self, values: Values, log: Responses, context: Context) -> tuple[str, np.ndarray] | None:
         """A real, unpooled parameter's name, and the log-likelihood's negative Hessian among its entries.
 

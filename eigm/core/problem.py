@@ -41,7 +41,7 @@ class Problem:
     @classmethod
     def of(cls, model: Model, log: Responses, flat: bool) -> tuple[Problem, Context]:
         context = model.prepare(log)
-        blocks = _stack([model.pack(part, context) for part in log.blocks(BLOCK_ANSWERS)])
+        blocks = packed(model, log, context)
         flat = flat or model.priors == "flat"
         params = scales.with_priors(model.parameters(log, context, flat), "flat" if flat else model.priors)
         params = {
@@ -117,9 +117,9 @@ class Problem:
         def total(inputs: Any, data: Any) -> jax.Array:
             return replace(self, constants=data[2]).by_unit(inputs[0], *data[:2]).sum()
 
-        return sum_blocks(total, values, None, (self.blocks, self.placement, self._constants_by_block()))
+        return sum_blocks(total, values, None, (self.blocks, self.placement, self.constants_by_block()))
 
-    def _constants_by_block(self) -> Values:
+    def constants_by_block(self) -> Values:
         # Passed with the blocks, since a function with its own derivative rule cannot close over arrays.
         count = len(self.blocks["learner"])
         return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (count, *jnp.shape(leaf))), self.constants)
@@ -137,7 +137,7 @@ class Problem:
             return (weights[:, None] * heights).sum() - model.divergence(complete, placement).sum()
 
         return sum_blocks(
-            total, values, self.split(x)[""], (self.blocks, expected, self._constants_by_block())
+            total, values, self.split(x)[""], (self.blocks, expected, self.constants_by_block())
         )
 
     def loss(self, x: jax.Array, expected: Any = None) -> jax.Array:
@@ -179,6 +179,11 @@ def surrogate(x: jax.Array, problem: Problem) -> Callable[[jax.Array], jax.Array
 
     expected = lax.map(expect, (problem.blocks, problem.place(x) if problem.variational else None))
     return lambda x: problem.loss(x, expected)
+
+
+def packed(model: Model, log: Responses, context: Context) -> Block:
+    """The log as a stack of blocks."""
+    return _stack([model.pack(part, context) for part in log.blocks(BLOCK_ANSWERS)])
 
 
 def _stack(blocks: list[Block]) -> Block:

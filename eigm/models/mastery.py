@@ -219,6 +219,11 @@ def forward_backward(logits: Logits, chains: Chains) -> tuple[jax.Array, Counts]
     return log_likelihood, counts
 
 
+def filtered_odds(logits: Logits, chains: Chains) -> jax.Array:
+    """The odds of mastery at each answer given it and those before, `[steps, width]`. Needs terms by answer."""
+    return _run(logits, chains, backward=False)[2]["mastery"]
+
+
 def smoothed(logits: Logits, chains: Chains) -> jax.Array:
     """The probability of mastery at each answer, given the whole sequence: `[steps, width]`."""
     blank = jnp.where(chains.right + chains.wrong > 0, 0, -2 * LARGEST_LOGIT).astype(

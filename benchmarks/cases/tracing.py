@@ -1,0 +1,52 @@
+"""Knowledge tracing and IRT on two public logs, and on simulated ones of growing size."""
+
+from benchmarks.harness import Case, Side, most_learners, real
+from eigm import simulate
+
+FILES = {
+    "statics": "tutors/statics.csv.gz",
+    "assistments": "tutors/assistments09.csv.gz",
+    "geometry": "tutors/geometry.csv",
+}
+ROLES = {"student": "learner", "user_id": "learner", "item_id": "item", "skill_id": "skill"}
+
+
+def tutor(name):
+    return lambda round: most_learners(real(FILES[name]).rename(columns=ROLES), "learner", round)
+
+
+def simulated(learners):
+    return lambda round: simulate.mastery(learners + round, 20, 10, seed=round)[
+        ["learner", "skill", "item", "correct"]
+    ]
+
+
+def ours(side, model, **options):
+    return Side("eigm", f"ours:{side}", {"model": model, **options})
+
+
+def pybkt(side, target=None):
+    return (Side("pyBKT", f"pybkt:{side}", target=target, environment="pybkt", rounds=4),)
+
+
+TAM = (Side("TAM", "tam:fit", target=10, rounds=2),)
+CASES = [
+    *(
+        case
+        for name in ("statics", "assistments")
+        for case in (
+            Case(f"bkt-{name}", tutor(name), ours("fit", "bkt"), pybkt("fit", 5)),
+            Case(f"bkt-ml-{name}", tutor(name), ours("fit", "bkt", method="ml"), pybkt("fit", 5)),
+            Case(f"bkt-predict-{name}", tutor(name), ours("predict", "bkt"), pybkt("predict", 20)),
+            Case(f"kt-irt-{name}", tutor(name), ours("fit", "kt-irt"), pybkt("fit", 1)),
+            Case(f"kt-irt-predict-{name}", tutor(name), ours("predict", "kt-irt"), pybkt("predict"), 3),
+        )
+    ),
+    Case("rasch-statics", tutor("statics"), ours("fit", "rasch"), TAM),
+    Case("rasch-ml-statics", tutor("statics"), ours("fit", "rasch", method="ml"), TAM),
+    *(
+        Case(f"scale-{model}-{learners}", simulated(learners), ours("fit", model), rounds=3)
+        for model in ("bkt", "kt-irt")
+        for learners in (1100, 11000)
+    ),
+]
