@@ -28,6 +28,12 @@ def headline(fit: Fit) -> str:
     ]
     if fit.aic is not None:
         lines[1] += f", AIC {fit.aic:.2f}, BIC {fit.bic:.2f}"
+    if "rhat" in record:
+        lines.append(
+            f"{record['chains']} chains of {record['draws']:,} draws: R-hat at most {record['rhat']:.3f}, "
+            f"bulk effective sample size at least {record['ess']:,.0f}"
+            + (f", {record['divergences']:,} divergences" if "divergences" in record else "")
+        )
     tables = (f"{name} ({len(table):,} x {table.shape[1]})" for name, table in fit.params.items())
     return "\n".join([*lines, f"params: {', '.join(tables)}"])
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any, ClassVar
 
 
@@ -55,7 +56,64 @@ class EM(PointEstimate):
     name = "em"
 
 
-METHODS: dict[str, type[Method]] = {method.name: method for method in (MAP, ML, EM)}
+@dataclass(frozen=True, kw_only=True)
+class Sampling(Method):
+    """Settings that `NUTS` and `Slice` share.
+
+    Attributes:
+        chains: How many chains to run. They share the cores.
+        draws: How many draws to make in each chain. `None` keeps 1,000, and on a small log runs longer and
+            thins until R-hat is at most 1.01 and the effective sample size at least 400.
+        warmup: How many iterations each chain spends on tuning, before those.
+        progress: Whether to show a progress bar, which appears only on a terminal.
+    """
+
+    chains: int = 4
+    draws: int | None = None
+    warmup: int = 500
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        self._require_count("chains", 1)
+        if self.draws is not None:
+            self._require_count("draws", 10)
+        self._require_count("warmup", 20)
+
+    def _require_count(self, name: str, least: int) -> None:
+        value = getattr(self, name)
+        if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+            raise ValueError(f"{name} must be a whole number, at least {least}, not {value!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class NUTS(Sampling):
+    """Draws from the posterior by NumPyro's No-U-Turn sampler: `NUTS(chains=4, draws=1000, warmup=500)`.
+
+    Attributes:
+        target_accept: The acceptance rate that sets the step size. Nearer 1 is slower, and diverges less.
+        max_tree_depth: An iteration takes fewer than `2 ** max_tree_depth` steps.
+    """
+
+    target_accept: float = 0.9
+    max_tree_depth: int = 10
+
+    name = "nuts"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_count("max_tree_depth", 1)
+        if not isinstance(self.target_accept, Real) or not 0 < self.target_accept < 1:
+            raise ValueError(f"target_accept must be between 0 and 1, not {self.target_accept!r}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slice(Sampling):
+    """Draws from the posterior by slice sampling in blocks: `Slice(chains=4, draws=1000, warmup=500)`."""
+
+    name = "slice"
+
+
+METHODS: dict[str, type[Method]] = {method.name: method for method in (MAP, ML, EM, NUTS, Slice)}
 
 
 def as_method(method: str | Method) -> Method:

@@ -1,0 +1,141 @@
+"""A model's posterior as a density of one vector, for the samplers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from eigm.core import params as scales
+from eigm.core.params import Values
+from eigm.core.problem import Problem
+from eigm.core.tracing import Block
+from eigm.data.lanes import pad
+from eigm.inference import quadrature
+from eigm.inference.compiled import entry_point, sum_blocks
+from eigm.inference.directions import solve_small
+from eigm.inference.optimise import Start
+
+UNITS = ""  # the name under which the units' effects lie among the parameters
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Density:
+    """The joint density of a problem's free parameters and its units' effects.
+
+    The vector `x` holds them whitened. A few spare standard normals follow, so that similar logs share code.
+    """
+
+    problem: Problem
+    places: Values  # each entry's place in `x`, or -1 where it is held; the units' are [blocks, units, dim]
+    spare: Any  # [size], whether a coordinate is spare
+    information: Any = None  # [blocks, units, dim, dim], each effect's expected curvature
+
+    @classmethod
+    def of(cls, problem: Problem) -> Density:
+        free = {name: param.free for name, param in problem.params.items()}
+        information = None
+        if problem.has_effects:
+            dim = problem.model.effect_dim
+            free[UNITS] = np.repeat((problem.blocks["learner"] > 0)[..., None], dim, axis=-1)
+            information = problem.blocks["information"][..., None, None] if dim == 1 else _curvature(problem)
+        places, count = {}, 0
+        for name, mask in free.items():
+            places[name] = np.where(mask, count + np.cumsum(mask).reshape(mask.shape) - 1, -1).astype(
+                np.int32
+            )
+            count += int(mask.sum())
+        grain = 1 << max(count.bit_length() - 4, 2)
+        return cls(problem, places, np.arange(count + -count % grain) >= count, jax.device_get(information))
+
+    def position_of(self, start: Start | None) -> np.ndarray:
+        """The `x` of the problem's own vector, or of its starting values."""
+        x, at = np.zeros(len(self.spare)), self.problem.coordinates
+        if start is not None:
+            for name, param in self.problem.params.items():
+                x[self.places[name][param.free]] = start.x[at[name][param.free]]
+        return x
+
+    def longest_moves(self) -> np.ndarray:
+        moves = {name: scales.longest_move(param) for name, param in self.problem.params.items()}
+        if self.problem.has_effects:
+            moves[UNITS] = scales.LONGEST_MOVE * np.sqrt(np.einsum("buii->bui", self.information) + 1)
+        longest = [moves[name][place >= 0] for name, place in self.places.items()]
+        return pad(np.concatenate(longest), len(self.spare), 1)
+
+    def values_and_prior(self, x: jax.Array) -> tuple[Values, Values]:
+        """The parameters' values with the constants and what the model derives, and each entry's log prior."""
+        whitened = [
+            x[self.places[name]].ravel() if name in self.problem.params else jnp.zeros(at.size)
+            for name, at in self.problem.coordinates.items()
+        ]
+        values, priors = self.problem.values_and_prior(jnp.concatenate(whitened), jacobian=True)
+        return self.problem.complete(values), priors
+
+    def effects_and_prior(self, x: jax.Array, values: Values) -> tuple[Any, jax.Array]:
+        """The effects `[blocks, units, dim]`, and each unit's log prior.
+
+        Like a pooled parameter, an effect is measured in its expected posterior deviation: centred for a
+        learner with many answers, and non-centred for one with few.
+        """
+        if not self.problem.has_effects:
+            return None, jnp.zeros(self.problem.blocks["learner"].shape)
+        place, root = self.places[UNITS], self.problem.model.effect_root(values)
+        precision = jax.vmap(solve_small, (None, 0))(root @ root.T, jnp.eye(len(root)))
+        effects, stretch = _unwhiten(jnp.where(place >= 0, x[place], 0), self.information + precision)
+        prior = quadrature.log_normal(effects.reshape(-1, len(root)), root).reshape(stretch.shape)
+        return effects, jnp.where(place[..., 0] >= 0, prior + stretch, 0)
+
+    def over_blocks(self, function: Any, *own: Any) -> Any:
+        """`function(*own[i], blocks[i])` for each block, stacked."""
+        inputs = *own, self.problem.blocks
+        if len(self.problem.blocks["learner"]) > 1:
+            return lax.map(lambda each: function(*each), inputs)
+        return jax.tree.map(lambda leaf: leaf[None], function(*jax.tree.map(lambda leaf: leaf[0], inputs)))
+
+    def log_density(self, x: jax.Array) -> jax.Array:
+        model, (values, priors) = self.problem.model, self.values_and_prior(x)
+        effects, prior = self.effects_and_prior(x, values)
+        # Whole numbers have no derivative, and a function with a rule of its own cannot close over them.
+        smooth = {name: value for name, value in values.items() if name not in self.problem.constants}
+
+        def total(inputs: Any, data: Any) -> jax.Array:
+            return model.log_likelihood(data[1] | inputs[0], inputs[1], data[0]).sum()
+
+        fit = sum_blocks(total, smooth, effects, (self.problem.blocks, self.problem.constants_by_block()))
+        return (
+            fit + prior.sum() + sum(each.sum() for each in priors.values()) - jnp.sum(self.spare * x**2) / 2
+        )
+
+
+def potential(x: jax.Array, density: Density) -> jax.Array:
+    return -density.log_density(x)
+
+
+def _unwhiten(whitened: jax.Array, precision: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Effects with this precision from standard normals, and the log Jacobian. The last is drawn first."""
+    if whitened.shape[-1] == 0:
+        return whitened, jnp.zeros(whitened.shape[:-1])
+    own, cross = precision[..., 0, 0], precision[..., 0, 1:]
+    given_none = precision[..., 1:, 1:] - cross[..., None] * cross[..., None, :] / own[..., None, None]
+    later, stretch = _unwhiten(whitened[..., 1:], given_none)
+    first = whitened[..., 0] * lax.rsqrt(own) - (cross * later).sum(axis=-1) / own
+    return jnp.concatenate([first[..., None], later], axis=-1), stretch - jnp.log(own) / 2
+
+
+@entry_point
+def _curvature(problem: Problem) -> jax.Array:
+    """The log-likelihood's curvature in each unit's effects, at the starting values."""
+    model = problem.model
+    values = problem.complete({name: param.value for name, param in problem.params.items()})
+
+    def of_block(block: Block) -> jax.Array:
+        none = jnp.zeros((len(block["learner"]), model.effect_dim))
+        return quadrature.slope_and_curvature(lambda e: model.log_likelihood(values, e, block), none)[1]
+
+    return lax.map(of_block, problem.blocks)

@@ -1,0 +1,97 @@
+"""A posterior's rough covariance, as a scale for each coordinate and a few stretched directions.
+
+It is NUTS's inverse mass matrix, and gives the slice sampler its directions. The stretched directions are the
+ridges (all abilities against all difficulties, say), which a diagonal misses and a dense matrix pays the square
+of the size for.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eigm.inference.curvature import NUDGE, Gradient
+
+MOST_PROBES = 600  # gradients spent on the curvature; up to this size it is exact
+FLATTEST = 2e-3  # the least curvature believed at the mode, where 1 is typical
+PRIOR_DRAWS = 10  # what the previous metric is worth against new draws
+
+
+class Metric(NamedTuple):
+    """The map `x = scale * (w + axes' ((stretch - 1) * axes w))` from about standard normal `w`."""
+
+    scale: Any  # [size]
+    axes: Any  # [rank, size], orthonormal
+    stretch: Any  # [rank]
+
+    def _stretched(self, vectors: Any, power: int) -> Any:
+        return vectors + (vectors @ self.axes.T * (self.stretch**power - 1)) @ self.axes
+
+    def position(self, w: Any) -> Any:
+        return self.scale * self._stretched(w, 1)
+
+    def standardise(self, x: Any) -> Any:
+        return self._stretched(x / self.scale, -1)
+
+    def pull_back(self, gradient: Any) -> Any:
+        """A gradient by `x` as a gradient by `w`."""
+        return self._stretched(gradient * self.scale, 1)
+
+    def covariance_times(self, vectors: Any) -> Any:
+        return self.position(self.pull_back(vectors))
+
+    def precision_among(self, coordinates: np.ndarray) -> np.ndarray:
+        """The inverse covariance of some coordinates, given the rest."""
+        axes, scale = self.axes[:, coordinates], self.scale[coordinates]
+        return (np.eye(len(scale)) + axes.T * (self.stretch**-2 - 1) @ axes) / np.outer(scale, scale)
+
+    def strongest(self, rank: int) -> Metric:
+        """With exactly `rank` axes: those that differ most from no stretch."""
+        kept = np.argsort(-np.abs(np.log(self.stretch)))[:rank]
+        missing = rank - len(kept)
+        axes = np.pad(self.axes[kept], ((0, missing), (0, 0)))
+        return Metric(self.scale, axes, np.pad(self.stretch[kept], (0, missing), constant_values=1))
+
+
+def from_curvature(gradient: Gradient, mode: np.ndarray, rng: np.random.Generator) -> Metric:
+    """Laplace's approximation, within the subspace that Lanczos's iteration finds the extremes in."""
+    basis = np.zeros((min(len(mode), MOST_PROBES), len(mode)))
+    products, at_mode, probe = np.zeros_like(basis), gradient(mode), rng.normal(size=len(mode))
+    for i in range(len(basis)):
+        probe = probe + 1e-4 * rng.normal(size=len(mode))  # so that repeated eigenvalues do not end it
+        for _ in range(2):
+            probe -= basis[:i] @ probe @ basis[:i]
+        basis[i] = probe / np.linalg.norm(probe)
+        probe = products[i] = (gradient(mode + NUDGE * basis[i]) - at_mode) / NUDGE
+    within = products @ basis.T
+    curvature, axes = np.linalg.eigh((within + within.T) / 2)
+    return Metric(np.ones(len(mode)), axes.T @ basis, np.maximum(np.abs(curvature), FLATTEST) ** -0.5)
+
+
+def from_draws(draws: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
+    """The geometric mean of the draws' covariance and the inverse covariance of their gradients.
+
+    For a normal target both are the covariance, and their errors cancel, so far fewer draws are needed than
+    for either alone. `draws` and `gradients` are `[count, size]`.
+    """
+    draws, gradients = draws - draws.mean(axis=0), gradients - gradients.mean(axis=0)
+    spread, steepness = (
+        (each**2).sum(axis=0) + PRIOR_DRAWS * previous.scale**power
+        for each, power in ((draws, 2), (gradients, -2))
+    )
+    scale = (spread / steepness) ** 0.25
+    draws, gradients, previous = (
+        draws / scale,
+        gradients * scale,
+        previous._replace(scale=previous.scale / scale),
+    )
+    seen = np.concatenate([draws, gradients, previous.axes * previous.scale])
+    basis = np.eye(len(scale)) if len(seen) >= len(scale) else np.linalg.qr(seen.T)[0].T
+    before = previous.covariance_times(basis) @ basis.T
+    draws, gradients = draws @ basis.T, gradients @ basis.T
+    root = np.linalg.cholesky(gradients.T @ gradients + PRIOR_DRAWS * np.linalg.inv(before))
+    size, axes = np.linalg.eigh(root.T @ (draws.T @ draws + PRIOR_DRAWS * before) @ root)
+    half = np.linalg.solve(root.T, axes * np.abs(size) ** 0.25)
+    variance, axes = np.linalg.eigh(half @ half.T)
+    return Metric(scale, axes.T @ basis, np.sqrt(np.maximum(variance, 1e-12)))
