@@ -1,0 +1,133 @@
+"""One answer's keywords, read as `eigm.read` and `encode` read a row, but without a table."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from difflib import get_close_matches
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from pandas.api.types import is_list_like
+
+from eigm.core.rows import Context, Input, key_of
+from eigm.data import cells
+from eigm.data.labels import label_text, skill_components, skill_text
+from eigm.data.lanes import round_up
+from eigm.data.read import LARGEST_USUAL_LOGIT
+from eigm.data.roles import REQUIRED, assign_roles, plain
+from eigm.errors import DataError
+
+LEAST_WIDTH = 8  # every answer has room for this many single skills, so that a new mix compiles nothing
+
+
+class Answer(NamedTuple):
+    inputs: list[float]
+    labels: dict[str, list[str]]  # by kind, the slots that it names
+    width: int
+
+
+def width_for(skills: int) -> int:
+    return round_up(skills, LEAST_WIDTH)
+
+
+def learner_of(value: Any) -> str:
+    if not (learner := _label("learner", value)):
+        raise DataError(f"learner={value!r} names no learner")
+    return learner
+
+
+def outcome_of(value: Any) -> float:
+    y = _parsed(cells.outcome, "correct", value, cells.NOT_AN_OUTCOME)
+    if y < 0 or y > 1:
+        raise DataError(f"correct={value!r} {cells.NOT_AN_OUTCOME}")
+    return y
+
+
+class Keywords:
+    """Reads the keywords of `Tracker.predict` and `Tracker.update` for one fit."""
+
+    def __init__(self, inputs: Mapping[str, Input], context: Context, slots: tuple[str, ...]) -> None:
+        self._inputs = inputs
+        self._slots = {kind: "skill" if kind == "component" else kind for kind in slots}
+        self._codes = {
+            name: {label: code for code, label in enumerate(context.labels[name].tolist())}
+            for name, each in inputs.items()
+            if each.kind in ("label", "components")
+        }
+        self.columns = tuple(
+            dict.fromkeys([*(each.column for each in inputs.values()), *self._slots.values()])
+        )
+
+    def read(self, keywords: Mapping[str, Any], *, complete: bool = True) -> Answer:
+        """The answer. Unless it must be `complete`, whatever is missing is blank."""
+        names = _keywords_for(self.columns, tuple(keywords))
+        given = {column: keywords[name] for column, name in names}
+        inputs: list[float] = []
+        width = LEAST_WIDTH
+        for name, (column, kind, needed) in self._inputs.items():
+            if needed and complete and column not in given:
+                raise DataError(f"{column}= is missing: {needed}")
+            value = given.get(column)
+            if kind == "number":
+                inputs.append(_number(column, value))
+                if needed and complete and math.isnan(inputs[-1]):
+                    raise DataError(f"{column}= is blank: {needed}")
+            elif kind == "key":
+                inputs.append(key_of(_label(column, value)))
+            else:
+                codes, label = self._codes[name], _label(column, value)
+                parts = [label] if kind == "label" else skill_components(label)
+                inputs += [codes.get(part, len(codes)) for part in parts]
+                if kind == "components":
+                    width = width_for(len(parts))
+                    inputs += [-1] * (width - len(parts))
+        labels = {"learner": [""]}
+        for slot, column in self._slots.items():
+            label = _label(column, given.get(column))
+            labels[slot] = skill_components(label) if slot == "component" else [label]
+        return Answer(inputs, labels, width)
+
+
+@lru_cache(maxsize=1024)
+def _keywords_for(columns: tuple[str, ...], names: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+    """The keyword that gives each column, where one does. Others are ignored, unless they look like a slip."""
+    roles = assign_roles([*REQUIRED, *names], {role: role for role in REQUIRED})
+    spelled = {plain(name): name for name in names}
+    found = {column: roles.get(column) or spelled.get(plain(column)) for column in columns}
+    unused = [name for name in names if name not in [*found.values(), *roles.values()]]
+    for column, name in found.items():
+        if name is None and (near := get_close_matches(column, unused, 1, cutoff=0.75)):
+            raise DataError(f"the model reads {column}=, not {near[0]}=")
+    return tuple((column, str(name)) for column, name in found.items() if name is not None)
+
+
+def _label(column: str, value: Any) -> str:
+    if not isinstance(value, str) and is_list_like(value):
+        raise DataError(
+            f"{column}= takes one label, not {value!r}" + "; join skills with ~~" * (column == "skill")
+        )
+    return skill_text(value) if column == "skill" else label_text(value)
+
+
+def _number(column: str, value: Any) -> float:
+    if value is None:
+        return math.nan
+    if column in ("time", "order"):
+        return _parsed(cells.time, column, value, "is neither a finite number nor a date")
+    number = _parsed(cells.number, column, value, "is not a finite number")
+    if column == "difficulty" and abs(number) > LARGEST_USUAL_LOGIT:
+        raise DataError(
+            f"difficulty={value!r} is too large for logits; for rating points, pass (points - 1500) / 173.72"
+        )
+    return number
+
+
+def _parsed(parse: Callable[[Any], float], column: str, value: Any, cause: str) -> float:
+    try:
+        number = parse(value)
+    except (ValueError, TypeError, OverflowError):
+        number = math.inf
+    if math.isinf(number):
+        raise DataError(f"{column}={value!r} {cause}")
+    return number

@@ -1,0 +1,212 @@
+"""A model's step on flat vectors, since every array that crosses into compiled code has a price.
+
+A *slot* is what is kept for one learner, or for one of a learner's skills or items. Its vector holds the number
+of its answers, the trace row of the last, and its state under each draw. A new slot is all zeros.
+
+An answer's *head* holds its outcome, NaN for a blank, and then the model's inputs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from itertools import accumulate, pairwise, starmap
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from eigm.core import tracing
+from eigm.core.fit import COLUMN_ORDER
+from eigm.core.params import Values
+from eigm.core.rows import Input, Row
+from eigm.core.tracing import State
+from eigm.data.lanes import Lanes, pad, round_up
+from eigm.inference.compiled import entry_point
+
+if TYPE_CHECKING:
+    from eigm.core.model import Stepper
+
+Tables = dict[str, Any]  # by kind, one slot's vector to a row
+Given = tuple[Values, Values]  # a fit's draws and constants
+
+FEWEST_SCANNED = 2000  # a shorter batch takes less time one answer after another than a scan takes to compile
+
+
+class Field(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: Any
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where everything lies in the vectors. It holds no numbers, so fits of one structure share their code."""
+
+    model: Stepper
+    inputs: tuple[tuple[str, str], ...]  # name and kind
+    fields: tuple[tuple[str, tuple[Field, ...]], ...]  # by kind of slot, the learner's first
+    columns: tuple[str, ...]
+    draws: int
+    width: int  # how many single skills an answer has room for
+
+    @classmethod
+    def of(cls, model: Stepper, inputs: Mapping[str, Input], given: Given, width: int) -> Layout:
+        kinds = tuple((name, each.kind) for name, each in inputs.items())
+
+        def first_answer(draws: Values, constants: Values) -> tuple[State, Row]:
+            values = constants | {name: each[0] for name, each in draws.items()}
+            row = _row(kinds, width, jnp.zeros(1 + len(kinds) * width))
+            state = model.begin(values, row)
+            return state, tracing.advance(model, values, state, row, jnp.zeros(()), True)[1]
+
+        state, traced = jax.eval_shape(first_answer, *given)
+        fields = tuple(
+            (
+                kind,
+                tuple(
+                    Field(n, a.shape[kind == "component" :], a.dtype) for n, a in state.get(kind, {}).items()
+                ),
+            )
+            for kind in ("learner", *model.slots)
+        )
+        draws = max(map(len, given[0].values()), default=1)
+        return cls(model, kinds, fields, tuple(name for name in COLUMN_ORDER if name in traced), draws, width)
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        """The length of each kind's vector."""
+        return {
+            kind: 1 + len(self.columns) + self.draws * sum(math.prod(field.shape) for field in fields)
+            for kind, fields in self.fields
+        }
+
+    @cached_property
+    def head(self) -> int:
+        """The length of an answer's head."""
+        return 1 + sum(self.width if kind == "components" else 1 for _, kind in self.inputs)
+
+    @cached_property
+    def spans(self) -> dict[str, slice]:
+        """Where each kind's slots lie in what `step` returns."""
+        lengths = [size * (self.width if kind == "component" else 1) for kind, size in self.sizes.items()]
+        return dict(zip(self.sizes, starmap(slice, pairwise(accumulate([0, *lengths]))), strict=True))
+
+    @cached_property
+    def length(self) -> int:
+        """The length of what `step` takes."""
+        return self.head + max(span.stop for span in self.spans.values())
+
+    def places(self, labels: Mapping[str, list[str]]) -> list[slice]:
+        """Where each slot that an answer names lies in what `step` returns."""
+        return [
+            slice(start := self.spans[kind].start + number * self.sizes[kind], start + self.sizes[kind])
+            for kind, names in labels.items()
+            for number in range(len(names))
+        ]
+
+    @cached_property
+    def step(self) -> Callable[[Given, np.ndarray], jax.Array]:
+        """From a head followed by the slots that it names, to those slots after the answer."""
+        return _compiled_step(self)
+
+    def unpack(self, kind: str, vectors: Any) -> dict[str, Any]:
+        """The state in `vectors[..., size]`, each array `[..., draws, *shape]`."""
+        state, at = {}, 1 + len(self.columns)
+        for name, shape, dtype in dict(self.fields)[kind]:
+            end = at + self.draws * math.prod(shape)
+            state[name] = vectors[..., at:end].reshape(*vectors.shape[:-1], self.draws, *shape).astype(dtype)
+            at = end
+        return state
+
+    def advance(self, given: Given, head: jax.Array, slots: Tables) -> Tables:
+        """The slots after one answer. Each is `[size]`, and the single skills' are `[width, size]`."""
+        row, answered = _row(self.inputs, self.width, head), ~jnp.isnan(head[0])
+        axes = {kind: int(kind == "component") for kind in slots}  # where the draws lie
+
+        def under(draw: Values, kept: State) -> tuple[State, Row]:
+            values = given[1] | draw
+            state = {
+                kind: {
+                    name: jnp.where(slots[kind][..., 0] > 0, kept[kind][name].T, jnp.asarray(new).T).T
+                    for name, new in fresh.items()
+                }
+                for kind, fresh in self.model.begin(values, row).items()
+            }
+            state, traced = tracing.advance(
+                self.model, values, state, row, jnp.where(answered, head[0], 0), answered
+            )
+            return {kind: state.get(kind, {}) for kind in slots}, traced
+
+        kept = {kind: self.unpack(kind, slot) for kind, slot in slots.items()}
+        state, traced = jax.vmap(under, (0, axes), (axes, 0), axis_size=self.draws)(given[0], kept)
+        if self.draws > 1:
+            traced = tracing.from_moments(jax.tree.map(jnp.mean, tracing.moments(traced)))
+        shown = jnp.concatenate([traced[name].reshape(1) for name in self.columns])
+        after = {}
+        for kind, fields in self.fields:
+            outer = slots[kind].shape[:-1]
+            parts = [slots[kind][..., :1] + 1, jnp.broadcast_to(shown, (*outer, len(shown)))]
+            parts += [state[kind][field.name].reshape(*outer, -1) for field in fields]
+            after[kind] = jnp.concatenate(parts, axis=-1, dtype=head.dtype)
+        return after
+
+    def split(self, vector: Any) -> Tables:
+        """The slots in what `step` returns."""
+        slots = {kind: vector[span] for kind, span in self.spans.items()}
+        return {k: slot.reshape(self.width, -1) if k == "component" else slot for k, slot in slots.items()}
+
+    def run(
+        self, given: Given, heads: np.ndarray, rows: Tables, tables: Tables, lanes: Lanes
+    ) -> tuple[np.ndarray, Tables]:
+        """Many answers: their trace rows `[answers, columns]`, and the tables after them.
+
+        `rows` says which row of each table an answer names. Row 0 takes what blanks and padding write.
+        """
+        if len(heads) >= FEWEST_SCANNED:
+            padded = {kind: pad(table, round_up(len(table))) for kind, table in tables.items()}
+            after, shown = _scan(self, given, padded, *jax.tree.map(lanes.spread, (heads, rows)))
+            return lanes.collect(shown), {k: np.asarray(after[k])[: len(tables[k])] for k in tables}
+        shown = np.empty((len(heads), len(self.columns)))
+        for answer in np.argsort(lanes.cell):
+            named = [tables[kind][rows[kind][answer]].ravel() for kind in self.sizes]
+            after = self.split(np.asarray(self.step(given, np.concatenate([heads[answer], *named]))))
+            shown[answer] = after["learner"][1 : 1 + len(self.columns)]
+            if not np.isnan(heads[answer, 0]):
+                for kind, slot in after.items():
+                    tables[kind][rows[kind][answer]] = slot
+        return shown, tables
+
+
+def _row(inputs: tuple[tuple[str, str], ...], width: int, head: jax.Array) -> Row:
+    row, at = {}, 1
+    for name, kind in inputs:
+        entry = head[at : at + width] if kind == "components" else head[at]
+        row[name] = entry if kind == "number" else entry.astype(jnp.int32)
+        at += entry.size
+    return row
+
+
+@lru_cache(maxsize=256)
+def _compiled_step(layout: Layout) -> Callable[[Given, np.ndarray], jax.Array]:
+    def step(given: Given, vector: jax.Array) -> jax.Array:
+        after = layout.advance(given, vector[: layout.head], layout.split(vector[layout.head :]))
+        return jnp.concatenate([slot.ravel() for slot in after.values()])
+
+    return entry_point(step)
+
+
+@partial(entry_point, static_argnums=0)
+def _scan(layout: Layout, given: Given, tables: Tables, heads: Any, rows: Tables) -> tuple[Tables, jax.Array]:
+    def step(tables: Tables, cells: Any) -> tuple[Tables, jax.Array]:
+        head, named = cells
+        after = jax.vmap(partial(layout.advance, given))(head, {k: tables[k][named[k]] for k in tables})
+        written = {k: jnp.where(jnp.isnan(head[:, 0]), 0, named[k].T).T for k in tables}
+        tables = {k: tables[k].at[written[k]].set(after[k]) for k in tables}
+        return tables, after["learner"][:, 1 : 1 + len(layout.columns)]
+
+    return lax.scan(step, tables, (heads, rows))
