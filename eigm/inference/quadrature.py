@@ -57,13 +57,14 @@ def slope_and_curvature(density: Density, effects: jax.Array) -> tuple[jax.Array
 
 
 def find_modes(
-    derivatives: Callable[[jax.Array], tuple[jax.Array, jax.Array]], start: jax.Array
+    derivatives: Callable[[jax.Array], tuple[jax.Array, jax.Array]], start: jax.Array, last_move: float = 0.0
 ) -> jax.Array:
     """Each unit's mode by Newton's method, given its gradient and a positive definite curvature.
 
-    A step is cut to a radius that halves whenever the unit overshoots, so that no unit can cycle.
+    A step is cut to a radius that halves whenever the unit overshoots, so that no unit can cycle. The search
+    ends when no move exceeds `last_move`, or what the precision allows.
     """
-    tolerance = jnp.finfo(start.dtype).eps ** 0.4
+    tolerance = max(float(jnp.finfo(start.dtype).eps) ** 0.4, last_move)
 
     def step(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         effects, last, radius, count = carry

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from scipy.special import logit
+from scipy.special import expit, logit
 
 from eigm.core.effects import WithEffects
 from eigm.core.fit import Fit
@@ -165,10 +165,15 @@ class GLMM(WithEffects, Model):
             )
         return params
 
+    def _mean(self, values: Values, when: Row) -> Any:
+        if self.trend == "factor":
+            return values["mean"][when["level"]]
+        return values["start"] + values["rate"] * when["elapsed"]
+
     def derive(self, values: Values) -> Values:
         if self.trend == "factor":
             return values
-        return values | {"mean": values["start"] + values["rate"] * (values["levels"] - values["levels"][0])}
+        return values | {"mean": self._mean(values, {"elapsed": values["levels"] - values["levels"][0]})}
 
     def reported(self, params: Mapping[str, Param]) -> dict[str, tuple[str | None, Link]]:
         return super().reported(params) | {"mean": (self.clock, "real")}
@@ -184,10 +189,7 @@ class GLMM(WithEffects, Model):
         return jnp.array([[sd, 0], [slope_sd * correlation, slope_sd * unshared]])
 
     def answers(self, values: Values, block: Block) -> Answers:
-        if self.trend == "factor":
-            mean = values["mean"][block["level"]]
-        else:
-            mean = values["start"] + values["rate"] * block["elapsed"]
+        mean = self._mean(values, block)
         elapsed = block["elapsed"] if self.slope else None
         weight = block["weight"] / values["dispersion"]
         return Answers(mean - block["difficulty"], elapsed, block["y"], weight, block["unit"])
@@ -205,6 +207,16 @@ class GLMM(WithEffects, Model):
         units = len(block["learner"])
         total = self.answers(values, block).marginal(self.effect_root(values), units, self.nodes)
         return jnp.where(block["learner"] > 0, total, 0)
+
+    def new_learners(
+        self, values: Values, log: Responses, context: Context, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Each answer's chance of being right for learners newly drawn from the population."""
+        clock, difficulty = self._read(log, context)
+        levels, root = context.labels[self.clock].to_numpy(), np.asarray(self.effect_root(values))
+        mean = self._mean(values, {"level": level_at(levels, clock), "elapsed": clock - levels[0]})
+        u = (rng.normal(size=(len(log.learner), len(root))) @ root.T)[log.learner.codes]
+        return expit(mean + u[:, 0] + (u[:, 1] * (clock - levels[0]) if self.slope else 0) - difficulty)
 
     # Fitting.
 
@@ -283,7 +295,7 @@ class GLMM(WithEffects, Model):
         clock = row["time"] if self.clock == "time" else iteration
         level = level_in(values, clock)
         elapsed = clock - values["levels"][0]
-        mean = values["mean"][level] if self.trend == "factor" else values["start"] + values["rate"] * elapsed
+        mean = self._mean(values, {"level": level, "elapsed": elapsed})
         # A learner's own slope is followed for one more span, beyond which the grid could not resolve it.
         late = jnp.clip(elapsed / values["span"], -1, 2)
         return (

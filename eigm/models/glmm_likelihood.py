@@ -21,6 +21,7 @@ from eigm.inference import quadrature
 from eigm.inference.logistic import log_bernoulli
 
 HEIGHT = 8
+LAST_MOVE = 3e-4  # Newton's error after such a move is about its square, and one more step follows
 LEARNERS_AT_ONCE = 2048
 
 
@@ -62,10 +63,10 @@ class Answers(NamedTuple):
         return self.weight * log_bernoulli(self.offset + self.shift(effects), self.y)
 
     def by_unit(self, grid: jax.Array, units: int) -> jax.Array:
-        return jax.ops.segment_sum(grid.sum(axis=0), self.unit, units)
+        return jax.ops.segment_sum(_add_rows(grid), self.unit, units)
 
     def log_likelihood(self, effects: jax.Array) -> jax.Array:
-        return self.by_unit(self.terms(effects), len(effects))
+        return jax.ops.segment_sum(self.terms(effects).sum(axis=0), self.unit, len(effects))
 
     def derivatives(self, root: jax.Array, z: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The gradient and negative Hessian of each unit's joint density in its standardised effects."""
@@ -84,7 +85,7 @@ class Answers(NamedTuple):
     def modes(self, root: jax.Array, units: int) -> jax.Array:
         """Each unit's most probable standardised effects."""
         start = jnp.zeros((units, len(root)), self.offset.dtype)
-        return quadrature.find_modes(lambda z: self.derivatives(root, z), start)
+        return quadrature.find_modes(lambda z: self.derivatives(root, z), start, LAST_MOVE)
 
     def marginal(self, root: jax.Array, units: int, nodes: int) -> jax.Array:
         """Each unit's log-likelihood by quadrature whose nodes follow the parameters, as lme4's do."""
@@ -106,6 +107,15 @@ class Answers(NamedTuple):
         p = jax.nn.sigmoid(self.offset + self.shift(_times(root, z)))
         spread = root[None] @ quadrature.covariance_root(self.derivatives(root, z)[1])
         return jnp.stack([self.weight * p * (1 - p) * self.shift(spread[:, :, k]) for k in range(len(root))])
+
+
+@jax.custom_jvp
+def _add_rows(grid: jax.Array) -> jax.Array:
+    """The sum over rows. Written out, it fuses with the arithmetic before it, but its derivative would not."""
+    return sum(grid[1:], grid[0])
+
+
+_add_rows.defjvps(lambda change, total, grid: change.sum(axis=0))
 
 
 def _times(root: jax.Array, z: jax.Array) -> jax.Array:

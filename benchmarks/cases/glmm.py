@@ -1,0 +1,40 @@
+"""The GLMM by maximum likelihood with Laplace's approximation, and the dynamic Rasch model."""
+
+from benchmarks.cases.growth import cohort
+from benchmarks.harness import Case, Side
+from eigm import simulate
+
+SLOPE = {"trend": "linear", "slope": True}
+
+
+def ours(**settings):
+    return Side("eigm", "ours:fit", {"model": "glmm", "method": "ml", **settings})
+
+
+def gpboost(target=None, name="GPBoost", **settings):
+    return Side(name, "mixed_models:gpboost", settings, target=target, rounds=6)
+
+
+def glmmtmb(rounds, **settings):
+    return Side("glmmTMB", "mixed_models:glmmtmb", settings, rounds=rounds)
+
+
+def without_difficulties(round):
+    return simulate.growth(644 + round, 50, items="shuffled", seed=round).drop(columns="difficulty")
+
+
+CASES = [
+    Case("glmm-644", cohort(644), ours(), (gpboost(5), glmmtmb(2)), 11),
+    Case("glmm-6440", cohort(6440), ours(), (gpboost(5), glmmtmb(1))),
+    Case(
+        "glmm-slope-644",
+        cohort(644),
+        ours(**SLOPE),
+        (gpboost(name="GPBoost, uncorrelated", **SLOPE), glmmtmb(2, **SLOPE)),
+    ),
+    Case("glmm-trace-644", cohort(644), Side("eigm", "ours:predict", {"model": "glmm"})),
+    Case("dynamic-rasch-644", cohort(644), Side("eigm", "ours:fit", {"model": "dynamic-rasch"})),
+    Case(
+        "dynamic-rasch-items-644", without_difficulties, Side("eigm", "ours:fit", {"model": "dynamic-rasch"})
+    ),
+]
