@@ -1,5 +1,6 @@
 """CSV and its relatives, as tables of text."""
 
+import codecs
 import csv
 import io
 import re
@@ -15,7 +16,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from eigm.data import limits
-from eigm.data.streams import count_byte
+from eigm.data.streams import Bytes, count_lines
 from eigm.data.tables import counted
 from eigm.errors import DataError
 
@@ -27,17 +28,22 @@ EXTRA_CELLS = "quote a cell that holds the separator"
 HeaderTest = Callable[[Sequence[str]], bool]
 
 
-def as_utf8(raw: bytes) -> tuple[bytes, str]:
-    """The text in UTF-8 without a byte-order mark, and the encoding that it had."""
-    if raw.isascii() and b"\0" not in raw[:BLOCK_BYTES]:
-        return raw, "utf_8"
+def as_utf8(raw: Bytes) -> tuple[Bytes, str]:
+    """The text in UTF-8, and the encoding that it had."""
+    with suppress(pa.ArrowInvalid):  # most files need no decoding, which would take as long as parsing
+        ends = pa.py_buffer(np.array([0, len(raw)], np.int64))
+        pa.Array.from_buffers(pa.large_string(), 1, [None, ends, pa.py_buffer(raw)]).validate(full=True)
+        if b"\0" not in raw[:BLOCK_BYTES]:
+            return raw, "utf_8"
     # Tables are full of symbols, so no amount of them may count against an encoding.
-    found = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=np.inf)
+    found = charset_normalizer.from_bytes(
+        raw[:], cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=np.inf
+    )
     best = found.best()
     text = "" if best is None else str(best)
     if best is None or "\0" in text[:BLOCK_BYTES].rstrip("\0").partition("\n")[0]:
         raise DataError("it is not text in UTF-8, UTF-16 or Windows-1252, nor a workbook or Parquet")
-    return text.removeprefix("\ufeff").encode(), best.encoding
+    return text.encode(), best.encoding
 
 
 def header_row(rows: Sequence[Sequence[str]], is_header: HeaderTest) -> tuple[bool, int, int]:
@@ -54,25 +60,28 @@ def header_row(rows: Sequence[Sequence[str]], is_header: HeaderTest) -> tuple[bo
     return False, width, next(full, 0)
 
 
-def read_delimited(text: bytes, is_header: HeaderTest) -> tuple[pd.DataFrame, int, str]:
+def read_delimited(text: Bytes, is_header: HeaderTest) -> tuple[pd.DataFrame, int, str]:
     """The rows below the header, labelled as a spreadsheet numbers them; the rows above it; the separator."""
-    if not text or text.isspace():
+    start = len(codecs.BOM_UTF8) * (text[:3] == codecs.BOM_UTF8)
+    head = text[start:BLOCK_BYTES]
+    if not head.strip():
         raise DataError("the file is empty")
-    separator, rows, position = _find_header(text, is_header)
+    separator, rows, position = _find_header(head, is_header)
     mark = re.escape(separator.encode())
-    if re.search(mark + b' +"', text[:BLOCK_BYTES]):  # a space before a quote would stop it from quoting
+    if re.search(mark + b' +"', head):  # a space before a quote would stop it from quoting
         quoted = rb"(^|[\r\n]|" + mark + rb') *("(?:[^"]|"")*+")'
-        text = re.sub(quoted, rb"\1\2", text)
+        text, start = re.sub(quoted, rb"\1\2", text[start:]), 0
+        head = text[:BLOCK_BYTES]
     header = rows[position]
     while len(header) > 1 and not header[-1].strip():
         header.pop()
     below = next((row for row in rows[position + 1 :] if "".join(row).strip()), header)
     if not "".join(below[len(header) :]).strip():
         header += [""] * (len(below) - len(header))  # every row may end with a separator
-    reader = _records(text[:BLOCK_BYTES], separator)
+    reader = _records(head, separator)
     skipped_lines = [reader.line_num for _ in islice(reader, position + 1)][-1]
-    start = sum(map(len, text[:BLOCK_BYTES].splitlines(keepends=True)[:skipped_lines]))
-    return _body(text[start:], separator, header, position + 2), position, separator
+    start += sum(len(line[0]) for line in islice(re.finditer(rb"[^\r\n]*\r?\n?", head), skipped_lines))
+    return _body(text, start, separator, header, position + 2), position, separator
 
 
 def _records(text: bytes, separator: str, strict: bool = False) -> Any:
@@ -80,12 +89,12 @@ def _records(text: bytes, separator: str, strict: bool = False) -> Any:
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _find_header(text: bytes, is_header: HeaderTest) -> tuple[str, list[list[str]], int]:
+def _find_header(head: bytes, is_header: HeaderTest) -> tuple[str, list[list[str]], int]:
     options = []
     for separator in SEPARATORS:
         rows: list[list[str]] = []
         with suppress(csv.Error):
-            rows.extend(islice(_records(text[:BLOCK_BYTES], separator), HEADER_SEARCH_ROWS))
+            rows.extend(islice(_records(head, separator), HEADER_SEARCH_ROWS))
         if rows:
             passed, width, position = header_row(rows, is_header)
             alike = sum(len(row) == len(rows[position]) > 1 for row in rows)
@@ -95,16 +104,15 @@ def _find_header(text: bytes, is_header: HeaderTest) -> tuple[str, list[list[str
     return max(options, key=lambda option: option[0])[1]
 
 
-def _body(text: bytes, separator: str, header: list[str], first_row: int) -> pd.DataFrame:
-    lines = count_byte(text, b"\n") + (not text.endswith((b"\n", b"\r")))
-    if b"\r" in text:
-        lines += count_byte(text, b"\r") - text.count(b"\r\n")
+def _body(whole: Bytes, start: int, separator: str, header: list[str], first_row: int) -> pd.DataFrame:
+    text = pa.py_buffer(whole)[start:]
+    lines = count_lines(whole, start) + (whole[-1:] not in b"\r\n")
     if lines * len(header) > max(len(text) + 1, limits.SMALL_BYTES // 4):
         raise DataError(f"it is not a table: most of its lines lack the header's {len(header):,} cells")
-    quoted = b'"' in text
+    quoted = whole.find(b'"', start) >= 0
     table, uneven = _parse(text, separator, len(header), quoted)
     # A quote that is never closed swallows the rows after it, and the parser does not mind.
-    if quoted and table.num_rows + len(uneven) < lines and (row := _unclosed_quote(text, separator)):
+    if quoted and table.num_rows + len(uneven) < lines and (row := _unclosed_quote(whole[start:], separator)):
         if separator != "\t":
             raise DataError(f"row {first_row + row - 1} has a quote that is not closed where its cell ends")
         table, uneven = _parse(text, separator, len(header), False)  # tab-separated exports seldom quote
@@ -114,20 +122,22 @@ def _body(text: bytes, separator: str, header: list[str], first_row: int) -> pd.
     return frame.set_axis(header, axis=1)
 
 
-def _parse(text: bytes, separator: str, width: int, quoted: bool) -> tuple[pa.Table, dict[int, str]]:
+def _parse(
+    text: pa.Buffer, separator: str, width: int, quoted: bool, threads: bool = True
+) -> tuple[pa.Table, dict[int, str]]:
     """The rows that have `width` cells, and the others' text by their position."""
     uneven: dict[int, str] = {}
 
     def set_aside(row: pyarrow.csv.InvalidRow) -> str:
-        uneven[row.number - 1] = row.text
+        uneven[(row.number or 0) - 1] = row.text
         return "skip"
 
+    threads = threads and len(text) > BLOCK_BYTES
     names = [str(position) for position in range(width)]
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(text or b"\n"),
-            # With threads, the parser does not number the rows that it sets aside.
-            pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_BYTES, use_threads=False),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_BYTES, use_threads=threads),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
                 quote_char=quoted and '"',
@@ -141,7 +151,8 @@ def _parse(text: bytes, separator: str, width: int, quoted: bool) -> tuple[pa.Ta
         )
     except pa.ArrowInvalid as error:
         raise DataError("it is not a table: a row has no end, or a quote is not closed") from error
-    return table, uneven
+    # With threads, the parser does not number the rows that it sets aside.
+    return _parse(text, separator, width, quoted, False) if uneven and threads else (table, uneven)
 
 
 def _unclosed_quote(text: bytes, separator: str) -> int:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -112,7 +113,7 @@ def _with_skill_model(table: Table, choices: Choices) -> Table:
     """The skills under one model. An item with several has them joined, or in columns of the same name."""
     models: dict[str, list[int]] = {}
     for position, header in enumerate(table.frame.columns):
-        if match := SKILL_MODEL.fullmatch(str(header)):
+        if match := SKILL_MODEL.fullmatch(normalize("NFKC", str(header))):
             models.setdefault(match[1].strip(), []).append(position)
     wanted = choices.named.get("skill")
     if wanted:
@@ -148,7 +149,8 @@ def _assistments(table: Table, choices: Choices) -> Table:
 def _moodle(table: Table, choices: Choices) -> Table:
     """A quiz's grade report: one row an attempt, with each question's maximum in its header."""
     table = table.noting("a Moodle grade report")
-    averages = cells.tidy(table.frame.iloc[:, 0]).str.fullmatch("(?:overall|group) average.*")
+    surname, *_ = *_present(table.frame, "Surname", "Last name"), table.frame.iloc[:, 0]
+    averages = cells.tidy(surname).str.fullmatch("(?:overall|group) average.*")
     table = table.without(averages, "averages")
     state = _present(table.frame, "State", "Status")[0]
     words = cells.tidy(state)

@@ -14,7 +14,7 @@ from eigm.data import cells, limits, workbooks
 from eigm.data.delimited import HeaderTest, as_utf8, read_delimited
 from eigm.data.output import unescaped
 from eigm.data.roles import LABEL_ROLES, candidates
-from eigm.data.streams import STANDARD_INPUT, read_bytes
+from eigm.data.streams import STANDARD_INPUT, Bytes, read_bytes
 from eigm.data.tables import Choices, Table, counted
 from eigm.errors import DataError
 
@@ -60,7 +60,7 @@ def _from_arrow(table: pa.Table) -> Table:
     return Table(frame, frame.index)
 
 
-def _from_parquet(raw: bytes) -> Table:
+def _from_parquet(raw: Bytes) -> Table:
     import pyarrow.parquet
 
     try:
@@ -84,16 +84,16 @@ def _from_parquet(raw: bytes) -> Table:
 
 def _from_file(source: Any, is_header: HeaderTest, choices: Choices) -> Table:
     raw = read_bytes(source)
-    if raw.startswith(PARQUET_SIGNATURE):
+    if raw[:4] == PARQUET_SIGNATURE:
         return _from_parquet(raw)
     notes, separator = [], ","
-    if raw.startswith(workbooks.SIGNATURES):
-        frame, above, sheet = workbooks.read_workbook(raw, is_header, choices.sheet)
+    if raw[:4] in workbooks.SIGNATURES:
+        frame, above, sheet = workbooks.read_workbook(raw[:], is_header, choices.sheet)
         notes.append(f"sheet {sheet!r}")
     else:
         raw, encoding = as_utf8(raw)
         frame, above, separator = read_delimited(raw, is_header)
-        frame = unescaped(frame) if b"'" in raw else frame
+        frame = unescaped(frame) if raw.find(b"'") >= 0 else frame
         notes += ["read as Windows-1252"] * (encoding == "cp1252")
     if above:
         notes.append(f"skipped {counted(above, 'row')} above the header")
@@ -112,8 +112,10 @@ def _is_empty(column: pd.Series) -> np.ndarray:
 
 def _without_empty_parts(frame: pd.DataFrame) -> pd.DataFrame:
     """Less the rows and the nameless columns that hold nothing."""
-    empty = np.flatnonzero(_is_empty(frame.iloc[:, 0]))
-    for position in range(1, frame.shape[1]):
+    empty = np.flatnonzero(
+        frame.iloc[:, 0] < "!"
+    )  # one quick pass finds what is empty or starts with a space
+    for position in range(frame.shape[1]):
         if len(empty):
             empty = empty[_is_empty(frame.iloc[empty, position])]
     if len(empty):

@@ -18,7 +18,8 @@ SKILL_JOINER = "~~"
 def label_text(value: Any) -> str:
     """A cell as a label. A blank is the empty label, and 7.0 is 7, as pandas spells it beside a blank."""
     if isinstance(value, str):
-        return normalize("NFC", value.strip())  # an accent may be stored apart from its letter
+        # Text that looks the same is one label: an accent may be stored apart from its letter.
+        return normalize("NFC", value.strip().replace("\N{NO-BREAK SPACE}", " "))
     if pd.isna(value) is True:
         return ""
     if isinstance(value, float | np.floating) and float(value).is_integer():
@@ -85,7 +86,7 @@ class Labels:
 
     def reorder(self, order: np.ndarray) -> Labels:
         """The same answers in another order."""
-        return Labels(self.codes[order], self.names)
+        return Labels(self.codes.take(order), self.names)
 
     def take(self, answers: np.ndarray | slice) -> Labels:
         """Some answers' labels, less the names that they do not use."""

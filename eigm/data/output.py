@@ -117,7 +117,10 @@ def _typed(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _write_text(table: pd.DataFrame, stream: Any, separator: str = ",") -> None:
-    escaped(table).to_csv(stream, index=False, sep=separator)
+    table = escaped(table)
+    # The writer quotes a carriage return only where its own lines end in one.
+    returns = any(table.iloc[:, at].str.contains("\r", regex=False).any() for at in _text_positions(table))
+    table.to_csv(stream, index=False, sep=separator, lineterminator="\r\n" if returns else None)
 
 
 def _write_parquet(table: pd.DataFrame, stream: Any) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -12,16 +13,16 @@ import numpy as np
 import pandas as pd
 
 from eigm.data import cells, limits
-from eigm.data.bank import LARGEST_USUAL_LOGIT as LARGEST_USUAL_LOGIT
 from eigm.data.bank import logits, with_bank
 from eigm.data.exports import platform_of
 from eigm.data.files import load, naming_source, source_name
-from eigm.data.labels import SKILL_JOINER, Labels, skill_text
+from eigm.data.labels import SKILL_JOINER, Labels, label_text, skill_text
 from eigm.data.responses import Responses, joined, pair_codes
 from eigm.data.roles import REQUIRED, assign_roles, candidates
 from eigm.data.streams import STANDARD_INPUT
 from eigm.data.tables import Choices, Table, counted
-from eigm.data.wide import from_matrix
+from eigm.data.threads import each_column
+from eigm.data.wide import from_matrix, may_be_matrix
 from eigm.errors import DataError, listed
 
 Source: TypeAlias = Responses | pd.DataFrame | str | os.PathLike[str] | Sequence[Any] | Mapping[str, Any]
@@ -101,7 +102,7 @@ def _long_table(source: Any, choices: Choices) -> Table:
     headers = table.frame.columns.tolist()
     if not choices.wide and (adapt := platform_of(headers)):
         return adapt(table, choices)
-    if choices.wide or not (choices.named.get("correct") or "correct" in candidates(headers, choices.named)):
+    if choices.wide or may_be_matrix(headers, choices):
         return from_matrix(table, choices) or table
     return table
 
@@ -127,29 +128,27 @@ def _coded(table: Table, choices: Choices) -> Responses:
     column = {role: frame[name] for role, name in roles.items()}
     for role, origin in table.derived.items():
         column[role].name = roles[role] = origin
-    learner = Labels.of(column["learner"])
-    if "" in learner.names.tolist():
-        cells.reject(column["learner"], learner.codes == learner.names.get_loc(""), "names no learner")
-    keys = [role for role in ("order", "time") if role in column]
-    held: dict[str, Any] = {role: cells.times(column[role], choices.dayfirst) for role in keys}
-    if keys and (blank := np.isnan(held[keys[0]])).any():
-        cause = (
-            f"cannot be put in order; fill it in, or ignore the column with {keys[0]}=\"\" (--{keys[0]} '')"
-        )
-        cells.reject(column[keys[0]], blank, cause)
-    if "item" in column:
-        held["item"] = Labels.of(column["item"])
-    if "skill" in column:
-        held["skill"] = Labels.of(column["skill"], skill_text)
-    if "difficulty" in column:
-        held["difficulty"] = logits(column["difficulty"], choices.scale)
-    correct = (
-        cells.outcomes(column["correct"]) if choices.right is None else _is(column["correct"], choices.right)
-    )
+    held = each_column(partial(_code, choices=choices), column, len(frame))
+    key = "order" if "order" in held else "time"
+    if key in held and (blank := np.isnan(held[key])).any():
+        cause = f"cannot be put in order; fill it in, or ignore the column with {key}=\"\" (--{key} '')"
+        cells.reject(column[key], blank, cause)
     rows = np.arange(len(frame), dtype=np.int32)
-    return Responses(
-        learner, correct, frame, rows, table.index, rows, **held, roles=roles, notes=table.notes
-    ).in_order()
+    source: dict[str, Any] = {"table": frame, "table_row": rows, "index": table.index, "answer_of_row": rows}
+    return Responses(**held, **source, roles=roles, notes=table.notes).in_order()
+
+
+def _code(role: str, column: pd.Series, choices: Choices) -> Labels | np.ndarray:
+    if role == "correct":
+        return cells.outcomes(column) if choices.right is None else _is(column, choices.right)
+    if role == "difficulty":
+        return logits(column, choices.scale)
+    if role in ("order", "time"):
+        return cells.times(column, choices.dayfirst)
+    labels = Labels.of(column, skill_text if role == "skill" else label_text)
+    if role == "learner" and "" in labels.names.tolist():
+        cells.reject(column, labels.codes == labels.names.get_loc(""), "names no learner")
+    return labels
 
 
 def _is(column: pd.Series, right: str) -> np.ndarray:

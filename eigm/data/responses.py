@@ -15,6 +15,7 @@ from eigm.data.labels import Labels
 from eigm.data.roles import LABEL_ROLES as LABEL_ROLES
 from eigm.data.roles import ROLES, find_column
 from eigm.data.tables import counted, with_distinct_headers
+from eigm.data.threads import each_column
 from eigm.errors import DataError
 
 _PER_ANSWER = (*ROLES, "table_row")
@@ -110,22 +111,31 @@ class Responses:
     def in_order(self) -> Responses:
         """Sorted by learner, then by `order`, else `time`. Ties keep their place."""
         key = self.order if self.order is not None else self.time
-        step = np.diff(self.learner.codes)
-        order = None if (step >= 0).all() else stable_order(self.learner.codes)
-        if key is not None:
-            same = step == 0 if order is None else np.diff(self.learner.codes[order]) == 0
-            if (same & (np.diff(key if order is None else key[order]) < 0)).any():
+        codes = self.learner.codes
+        order = None if _ascends(codes) else stable_order(codes)
+        if key is not None and not _ascends(key):
+            grouped, keys = (codes, key) if order is None else (codes[order], key[order])
+            if ((grouped[1:] == grouped[:-1]) & (keys[1:] < keys[:-1])).any():
                 by_key = stable_order(pd.factorize(key, sort=True)[0])
-                order = by_key[stable_order(self.learner.codes[by_key])]
-        if order is None:
-            return self
-        position = np.empty(self.size, np.int32)
-        position[order] = np.arange(self.size, dtype=np.int32)
-        moved: dict[str, Any] = {
-            name: held.reorder(order) if isinstance(held, Labels) else held[order]
-            for name, held in self._per_answer().items()
-        }
-        return replace(self, **moved, answer_of_row=position[self.answer_of_row])
+                order = by_key[stable_order(codes[by_key])]
+        return self if order is None else self._reordered(order)
+
+    def _reordered(self, order: np.ndarray) -> Responses:
+        as_read = self.table_row is self.answer_of_row  # both count up from 0, so neither need be looked up
+
+        def move(name: str, held: Any) -> Any:
+            if name == "answer_of_row":
+                position = np.empty(self.size, np.int32)
+                position[order] = np.arange(self.size, dtype=np.int32)
+                return position if as_read else position[held]
+            if name == "learner":
+                return Labels(np.repeat(np.arange(len(held), dtype=np.int32), held.counts()), held.names)
+            if name == "table_row" and as_read:
+                return order.astype(np.int32)
+            return held.reorder(order) if isinstance(held, Labels) else held.take(order)
+
+        columns = {"answer_of_row": self.answer_of_row, **self._per_answer()}
+        return replace(self, **each_column(move, columns, self.size))
 
     def select(self, keep: np.ndarray) -> Responses:
         """The answers where `keep` is true, with their rows."""
@@ -263,6 +273,10 @@ def joined(logs: Sequence[Responses]) -> Responses:
     ).in_order()
 
 
+def _ascends(values: np.ndarray) -> bool:
+    return bool((values[1:] >= values[:-1]).all())
+
+
 def pair_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """A code for each distinct pair, in order of first appearance."""
     return pd.factorize(first.astype(np.int64) * (int(second.max()) + 2) + second)[0]
@@ -270,7 +284,8 @@ def pair_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def stable_order(codes: np.ndarray) -> np.ndarray:
     """A stable argsort of small non-negative integers, as one plain sort, which NumPy vectorises."""
-    keys = (codes.astype(np.int64) << 32) | np.arange(len(codes))
+    keys = np.left_shift(codes, 32, dtype=np.int64)
+    keys |= np.arange(len(codes), dtype=np.uint32)
     keys.sort()
     keys &= 0xFFFFFFFF
     return keys

@@ -2,13 +2,14 @@
 
 import gzip
 import io
+import mmap
 import os
 import sys
 import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
@@ -18,9 +19,12 @@ from eigm.errors import DataError
 STANDARD_INPUT = "-"
 GZIP_SIGNATURE = b"\x1f\x8b"
 CHUNK_BYTES = 1 << 20
+MAPPED_BYTES = 16 << 20  # a larger file is mapped, not copied
+
+Bytes: TypeAlias = bytes | mmap.mmap
 
 
-def read_bytes(source: Any) -> bytes:
+def read_bytes(source: Any) -> Bytes:
     """All of a path, of `-` or of an open file, decompressed."""
     try:
         with ExitStack() as stack:
@@ -31,13 +35,11 @@ def read_bytes(source: Any) -> bytes:
             packed = stream.read(2) == GZIP_SIGNATURE
             stream.seek(0)
             if packed:
-                stream = stack.enter_context(gzip.GzipFile(fileobj=stream, mode="rb"))
-            if packed or stored > limits.MOST_ANSWERS:
-                start = stream.read(limits.SMALL_BYTES + 1) if packed else None
-                if start is not None and len(start) <= limits.SMALL_BYTES:
-                    return start
-                del start
+                return _unpacked(stack.enter_context(gzip.GzipFile(fileobj=stream, mode="rb")), stored)
+            if stored > limits.MOST_ANSWERS:
                 _measure(stream, stored)
+            if stored > MAPPED_BYTES and isinstance(stream, io.FileIO):
+                return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
             return stream.read()
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise DataError(f"the gzip archive is damaged or cut short ({error})") from error
@@ -45,10 +47,28 @@ def read_bytes(source: Any) -> bytes:
         raise DataError(f"cannot be read: {error.strerror or error}") from error
 
 
-def count_byte(raw: bytes, byte: bytes) -> int:
-    codes = np.frombuffer(raw, np.uint8)
-    starts = range(0, len(raw), CHUNK_BYTES)
-    return sum(int(np.count_nonzero(codes[start : start + CHUNK_BYTES] == byte[0])) for start in starts)
+def count_lines(raw: Bytes, start: int = 0) -> int:
+    """The line ends from `start` on, of whichever kind."""
+    codes, total = np.frombuffer(raw, np.uint8), 0
+    has_returns = raw.find(b"\r", start) >= 0
+    for first in range(start, len(raw), CHUNK_BYTES):
+        chunk = codes[first : first + CHUNK_BYTES + 1]
+        feeds = chunk == ord("\n")
+        total += int(np.count_nonzero(feeds[:CHUNK_BYTES]))
+        if has_returns:
+            returns = chunk[:CHUNK_BYTES] == ord("\r")
+            returns[: len(feeds) - 1] &= ~feeds[1:]
+            total += int(np.count_nonzero(returns))
+    return total
+
+
+def _unpacked(stream: Any, stored: int) -> bytes:
+    raw = stream.read(limits.SMALL_BYTES + 1)
+    if len(raw) <= limits.SMALL_BYTES:
+        return raw
+    del raw
+    _measure(stream, stored)
+    return stream.read()
 
 
 def _chunks(stream: IO[Any], stored: int = limits.MOST_BYTES) -> Iterator[bytes]:
@@ -64,7 +84,7 @@ def _measure(stream: IO[bytes], stored: int) -> None:
     stream.seek(0)
     lines = 0
     for chunk in _chunks(stream, stored):
-        lines += count_byte(chunk, b"\n")
+        lines += count_lines(chunk)
         limits.check_answers(lines - 1)
     stream.seek(0)
 

@@ -10,11 +10,12 @@ import pandas as pd
 
 from eigm.data import cells, limits
 from eigm.data.labels import Labels, label_text
-from eigm.data.roles import assign_roles, called, plain
+from eigm.data.roles import assign_roles, called, candidates, plain
 from eigm.data.tables import Choices, Table, counted
 from eigm.errors import DataError, listed
 
-NOT_ITEMS = frozenset(
+TOTALS = frozenset({"score", "result"})  # in a log, these are the outcome
+NOT_ITEMS = TOTALS | frozenset(
     {"total", "sum", "mean", "average", "percent", "grade", "sex", "gender", "group", "class"}
 )
 ROW_NAMES = frozenset({"id", "name", "subject", "unnamed0"})
@@ -33,12 +34,20 @@ def stacked(table: Table, items: Sequence[object], outcomes: np.ndarray, others:
     return long.noting(f"skipped {counted(blank, 'blank cell')}") if blank else long
 
 
+def may_be_matrix(headers: Sequence[object], choices: Choices) -> bool:
+    """Whether no column is the outcome, unless it be a total beside numbered items."""
+    if choices.named.get("correct"):
+        return False
+    outcomes = candidates(headers, choices.named).get("correct", [])
+    if outcomes and plain(outcomes[0]) in TOTALS:
+        return sum(bool(NUMBERED_ITEM.fullmatch(plain(header))) for header in headers) > 1
+    return not outcomes
+
+
 def from_matrix(table: Table, choices: Choices) -> Table | None:
     """A matrix as one row an answer. None if the table is not plainly a matrix and `wide=` was not given."""
     frame = table.frame
-    roles = assign_roles(
-        frame.columns, {**choices.named, "correct": "", "item": choices.named.get("item")}, ()
-    )
+    roles = assign_roles(frame.columns, {**choices.named, "correct": ""}, ())
     if not frame.columns.is_unique or len(frame) == 0:
         return None
     limits.check_answers(frame.size)
@@ -58,13 +67,17 @@ def from_matrix(table: Table, choices: Choices) -> Table | None:
     else:
         learner, origin = np.arange(1, len(frame) + 1), "the row's number"
         table = replace(table, numbered_within=("learner",))
-    if all(NUMBERED_ITEM.fullmatch(plain(name)) for name in items):
+    if _are_numbered(items):
         table = replace(table, numbered_within=(*table.numbered_within, "item"))
     table = replace(table, frame=others).adding("learner", learner, origin)
     table = table.noting(f"a matrix of {counted(len(frame), 'row')} by {counted(len(items), 'item')}")
     return stacked(
         table, items, np.column_stack([cells.outcomes(frame[name]) for name in items]), table.frame
     )
+
+
+def _are_numbered(items: Sequence[object]) -> bool:
+    return all(NUMBERED_ITEM.fullmatch(plain(name)) for name in items)
 
 
 def _row_names(frame: pd.DataFrame, choices: Choices) -> object | None:
@@ -102,9 +115,10 @@ def _evident_items(frame: pd.DataFrame, free: list[object], roles: dict[str, obj
         return []
     shares = {name: _share_of_outcomes(frame[name]) for name in free if plain(name) not in NOT_ITEMS}
     items = [name for name, share in shares.items() if share >= MOSTLY]
-    if "learner" not in roles and any(
-        frame[name].astype("str").str.strip().any() for name in shares.keys() - items
-    ):
+    # Any other column might be the learner, unless the table plainly opens with its items.
+    opens_with_items = frame.columns[0] in items and _are_numbered(items)
+    others = [name for name in shares if name not in items and (cells.tidy(frame[name]) != "").any()]
+    if others and "learner" not in roles and not opens_with_items:
         return []
     headless = _share_of_outcomes(pd.Series(items, dtype="str")) == 1 and all(
         isinstance(n, str) for n in items

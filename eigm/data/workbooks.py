@@ -48,7 +48,10 @@ def _sheets(raw: bytes, wanted: str | None) -> dict[str, list[list[str]]]:
             raise DataError(f"there is no sheet {wanted!r}; the sheets are {listed(book.sheet_names)}")
         return {
             name: [
-                list(map(_text, row)) for row in book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+                list(map(_text, row))
+                for row in book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                    skip_empty_area=False
+                )
             ]
             for name in book.sheet_names
             if wanted in (None, name)
