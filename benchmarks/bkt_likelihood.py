@@ -34,7 +34,8 @@ def main():
         total, gain = table[table["sound"]].sum(), table["forgetting"] - table["eigm"]
         met &= total["eigm"] >= total["pybkt"] and gain.min() > -1e-3
         print(
-            f"{name}: {total['sound']:.0f} of {len(table)} skills; pyBKT {total['pybkt']:.1f}, eigm {total['eigm']:.1f}, "
+            f"{name}: {total['sound']:.0f} of {len(table)} skills; "
+            f"pyBKT {total['pybkt']:.1f}, eigm {total['eigm']:.1f}, "
             f"with forgetting {total['forgetting']:.1f} (least gain of any skill {gain.min():.1e})"
         )
     sys.exit(0 if met else 1)

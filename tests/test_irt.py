@@ -184,3 +184,17 @@ def test_an_answer_listed_under_two_skills_does_not_predict_itself():
     frame = mastery(200, 4, 10, items=8).assign(correct=lambda frame: rng.integers(2, size=len(frame)))
     twice = pd.concat([frame, frame.assign(skill="other")]).sort_values(["learner", "order"])
     assert roc_auc_score(twice["correct"], eigm.BKT(forget=None).fit(twice).predict(twice)) < 0.53
+
+
+def test_rasch_recovers_the_spread_and_covers_abilities_under_partial_credit():
+    frame = mastery(200, 4, 10, items=8)
+    chance = expit(frame["reference"] - frame["true_difficulty"])
+    frame["correct"] = np.random.default_rng(0).binomial(5, chance) / 5
+    fit, truth = eigm.Rasch().fit(frame, "em"), frame.groupby("learner")["reference"].first()
+    assert fit.params["population"]["sd"].item() == pytest.approx(truth.std(), abs=0.04)
+    learners = fit.learners(frame)
+    assert (
+        0.84
+        < ((learners["ability"] - truth + truth.mean()).abs() < 1.645 * learners["ability_sd"]).mean()
+        < 0.96
+    )

@@ -148,6 +148,7 @@ def pooled_prior(name: str, unconstrained: Values) -> Normal:
 def log_priors(params: Mapping[str, Param], unconstrained: Values, values: Values, jacobian: bool) -> Values:
     """Each entry's log prior. With `jacobian`, a prior on the value becomes a density of the unconstrained."""
     terms = {}
+    term: Any
     for name, param in params.items():
         prior = pooled_prior(name, unconstrained) if isinstance(param.prior, Pooled) else param.prior
         if isinstance(prior, Normal):
@@ -176,7 +177,8 @@ def unwhiten(params: Mapping[str, Param], whitened: Values) -> tuple[Values, Val
     The Jacobian is then Laplace's term, so the joint mode does not collapse the spread.
     """
     start = unconstrained_start(params)
-    unconstrained, log_jacobian = {}, {}
+    unconstrained: Values = {}
+    log_jacobian = {}
     for name in sorted(params, key=lambda name: isinstance(params[name].prior, Pooled)):
         param = params[name]
         step = jnp.where(param.free, whitened[name], 0.0)
@@ -242,7 +244,7 @@ def padded(param: Param, count: int | None) -> Param:
     """The parameter as arrays. With a `count` of labels, padding follows them: the first is the population."""
     kinds = {"value": float, "information": float, "upper": float, "free": bool, "at_bound": bool}
     shape = () if count is None else (count,)
-    arrays = {name: np.full(shape, getattr(param, name), kind) for name, kind in kinds.items()}
+    arrays: Values = {name: np.full(shape, getattr(param, name), kind) for name, kind in kinds.items()}
     prior = param.prior
     if count is None:
         arrays["padding"] = np.zeros((), bool)

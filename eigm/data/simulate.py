@@ -52,8 +52,8 @@ def growth(
     curve = _mean_curve(shape, np.linspace(0, 1, iterations))
     persistence = 0.6 ** (1 / iterations)
     deviation = rng.normal(size=size)
-    for t in range(1, iterations):
-        deviation[t] = persistence * deviation[t - 1] + np.sqrt(1 - persistence**2) * deviation[t]
+    for i in range(1, iterations):
+        deviation[i] = persistence * deviation[i - 1] + np.sqrt(1 - persistence**2) * deviation[i]
     ability = curve[:, None] + deviation
 
     if items == "adaptive":

@@ -35,7 +35,7 @@ def newton() -> optax.GradientTransformationExtraArgs:
 
 
 class BFGSState(NamedTuple):
-    count: jax.Array
+    moves: jax.Array
     params: jax.Array
     gradient: jax.Array
     inverse: jax.Array
@@ -50,12 +50,12 @@ def scale_by_bfgs() -> optax.GradientTransformation:
     def update(gradient: Any, state: Any, params: Any = None) -> tuple[jax.Array, BFGSState]:
         moved, changed = params - state.params, gradient - state.gradient
         curvature = jnp.sum(moved * changed)
-        usable = (state.count > 0) & (curvature > 0)
+        usable = (state.moves > 0) & (curvature > 0)
         rate = jnp.where(usable, 1 / jnp.where(usable, curvature, 1), 0)
         pulled = jnp.sum(state.inverse * changed, axis=1)
         crossed = jnp.outer(pulled, moved)
         stretch = (1 + rate * jnp.sum(changed * pulled)) * jnp.outer(moved, moved)
         inverse = state.inverse + rate * (stretch - crossed - crossed.T)
-        return jnp.sum(inverse * gradient, axis=1), BFGSState(state.count + 1, params, gradient, inverse)
+        return jnp.sum(inverse * gradient, axis=1), BFGSState(state.moves + 1, params, gradient, inverse)
 
     return optax.GradientTransformation(init, update)

@@ -4,7 +4,7 @@ A Gaussian kernel weights the observations' log-likelihoods. They are in order o
 of them, and the work is that of the windows however unevenly the observations are spread.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -62,7 +62,7 @@ def _sum_window(terms: Any, count: int, line: jax.Array, window: Windows, points
         # Adding whole chunks vectorises, where reducing each chunk does not.
         zeros = (jnp.zeros(CHUNK, line.dtype),) * count
         sums = lax.fori_loop(0, -((window.first - window.last) // CHUNK), add, zeros)
-        return jnp.stack([sum(each.reshape(8, -1)).sum() for each in sums])
+        return jnp.stack([reduce(jnp.add, each.reshape(8, -1)).sum() for each in sums])
 
     return lax.cond(window.first < window.last, total, lambda: jnp.zeros(count, line.dtype))
 
@@ -99,7 +99,9 @@ def _loss_derivatives(lines: jax.Array, windows: Windows, points: Points) -> tup
     """Each window's gradient and Hessian of the negative log posterior."""
     # Summing in the points' own precision: float32 is twice as fast, and moves the lines by under 1e-6.
     narrow = jax.tree.map(lambda a: a.astype(points.z.dtype) if a.dtype == float else a, (lines, windows))
-    sums = lax.map(lambda each: _sum_window(_derivative_terms, 5, *each, points), narrow).astype(float)
+    sums = lax.map(lambda each: _sum_window(_derivative_terms, 5, each[0], each[1], points), narrow).astype(
+        float
+    )
     gradient = windows.prior_precision * (lines - windows.prior_mean) - sums[:, :2]
     hessian = jnp.stack([sums[:, 2:4], sums[:, 3:5]], axis=1) + windows.prior_precision[:, None] * jnp.eye(2)
     return gradient, hessian

@@ -221,7 +221,7 @@ def follow(
     information: Any,
     tolerance: Any,
     max_steps: Any,
-) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+) -> tuple[Any, ...]:
     """Apply a user's optax optimiser until the gain that the gradient promises is small.
 
     `information` is the loss's rough curvature in each coordinate. Returns the fields of a `Solution`.

@@ -33,6 +33,7 @@ from eigm.models import ranks
 from eigm.models.elo import NEEDS_DIFFICULTIES, elo_step
 from eigm.models.growth_curve import PRIOR_SCALES, Cohort, Priors
 
+USUAL_K, USUAL_BANDWIDTH = 0.5, 2.0
 K_GRID = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1.0, 1.25, 1.5)
 BANDWIDTH_GRID = (0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0, 9.0, 14.0)
 FOLDS = 5
@@ -53,8 +54,8 @@ class EloGrowth(Model):
             distribution.
     """
 
-    k: float | None = 0.5
-    bandwidth: float | None = 2.0
+    k: float | None = USUAL_K
+    bandwidth: float | None = USUAL_BANDWIDTH
     distribution: Any = field(default="normal", hash=False)
 
     name = "elo-growth"
@@ -67,7 +68,7 @@ class EloGrowth(Model):
             object.__setattr__(self, "distribution", self.distribution())  # SciPy's, with default parameters
         try:
             encode_setting(self.distribution)
-            usable = np.all(np.diff(self.quantile(np.array([0.1, 0.5, 0.9]))) > 0)
+            usable = bool(np.all(np.diff(self.quantile(np.array([0.1, 0.5, 0.9]))) > 0))
         except (TypeError, AttributeError, NotImplementedError):
             usable = False
         if not usable:
@@ -173,7 +174,7 @@ class EloGrowth(Model):
                 total += float(cohort.log_likelihood(curve, points._replace(weight=points.weight & ~weight)))
             return total
 
-        k, bandwidth = self.k or EloGrowth.k, self.bandwidth or EloGrowth.bandwidth
+        k, bandwidth = self.k or USUAL_K, self.bandwidth or USUAL_BANDWIDTH
         if self.k is None:
             k = max(K_GRID, key=lambda k: score(k, bandwidth))
         if self.bandwidth is None:
@@ -242,5 +243,6 @@ def _estimate(
 ) -> jax.Array:
     """`mean + sd z` at the iteration after `count` answers, plus any rating beyond the training learners'."""
     t = jnp.minimum(count, values["iterations"] - 1)
-    z, excess = ranks.standing(rating, *values[span][t], values["knots"], values["knot_z"])
+    first, last = values[span][t]
+    z, excess = ranks.standing(rating, first, last, values["knots"], values["knot_z"])
     return jnp.where(count == t, values["mean"][t] + values["sd"][t] * z + excess, past_the_curve)

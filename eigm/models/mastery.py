@@ -9,6 +9,7 @@ the smoothed states alike.
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -103,7 +104,7 @@ def _run_group(
     # What does not change from step to step is computed here, since XLA leaves it in the loop.
     chances = {name: odds / (1 + odds) for name, odds in by_sequence.items()}
     steady = STATES[0] not in factors and chains.partial is None
-    if_right, if_wrong = (weigh(*(by_sequence[state] for state in STATES), y, 1 - y) for y in (1, 0))
+    if_right, if_wrong = (weigh(by_sequence["unmastered"], by_sequence["mastered"], y, 1 - y) for y in (1, 0))
 
     def odds_at(name: str, t: jax.Array) -> jax.Array:
         return by_sequence[name] * factors[name][offset + t] if name in factors else by_sequence[name]
@@ -115,8 +116,8 @@ def _run_group(
                 jnp.where(right > 0, a, jnp.where(wrong > 0, b, 1))
                 for a, b in zip(if_right, if_wrong, strict=True)
             )
-        odds = [odds_at(state, t) for state in STATES]
-        return weigh(*odds, right, wrong, None if chains.partial is None else [each**right for each in odds])
+        low, high = (odds_at(state, t) for state in STATES)
+        return weigh(low, high, right, wrong, None if chains.partial is None else (low**right, high**right))
 
     def change(t: jax.Array) -> Any:
         return (
@@ -263,12 +264,12 @@ def _log_likelihood_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Arr
             by_answer.append(score * tangents[0].by_answer[name])
             score = _by_sequence(score, chains)
         change += score * tangents[0].by_sequence[name]
-    return value, change + _by_sequence(sum(by_answer), chains) if by_answer else change
+    return value, change + _by_sequence(reduce(jnp.add, by_answer), chains) if by_answer else change
 
 
 def complete_log_likelihood(logits: Logits, chains: Chains, counts: Counts) -> jax.Array:
     """Each sequence's expected log-likelihood with its states seen: what an M-step raises."""
-    total = 0.0
+    total: Any = 0.0
     for name, (successes, trials) in counts.items():
         logit = _whole(logits, chains, name)
         terms = successes * logit + trials * log_bernoulli(logit, jnp.zeros_like(logit))

@@ -53,7 +53,7 @@ def rank(ratings: np.ndarray, sizes: np.ndarray, quantile: Quantile) -> Ranking:
     np.greater(ranked[1:] - ranked[:-1], TIE, out=distinct[1:-1])
     distinct[ends] = True
     edges = np.flatnonzero(distinct)
-    knot_ends = np.searchsorted(edges, ends)
+    knot_ends: Any = np.searchsorted(edges, ends)
     per_group = np.diff(knot_ends)
     halves = edges[:-1] + edges[1:]  # twice the middle of each run of ties
     halves -= np.repeat(2 * ends[:-1], per_group)

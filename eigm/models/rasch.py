@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -21,6 +21,7 @@ from eigm.inference.compiled import entry_point
 from eigm.inference.logistic import log_bernoulli
 from eigm.models import items
 from eigm.models.abilities import HasAbility
+from eigm.models.dispersion import LEAST_DISPERSION, estimate_dispersion
 from eigm.models.mastery import bounded
 
 
@@ -33,10 +34,12 @@ class Rasch(HasAbility, Model):
     Attributes:
         ability: "shared" is one ability a learner, and "per_skill" one for each learner and skill.
         sd: The abilities' standard deviation.
+        dispersion: Divides each answer's log-likelihood. `None` estimates it, as 1 without partial credit.
     """
 
     ability: Literal["shared", "per_skill"] = "shared"
     sd: float | None = None
+    dispersion: float | None = None
 
     name = "rasch"
     methods = ("map", "ml", "em", "nuts", "slice")
@@ -46,11 +49,12 @@ class Rasch(HasAbility, Model):
         super().__post_init__()
         self.require_one_of("ability", "shared", "per_skill")
         self.require("sd", least=0)
+        self.require("dispersion", LEAST_DISPERSION, 1)
 
     def prepare(self, log: Responses) -> Context:
         context = items.context(log)
         by_skill = {"skill": log.skill_or_blank.names} if self.slots else {}
-        return context.merged(Context(by_skill))
+        return context.merged(Context(by_skill, {"dispersion": np.array(estimate_dispersion(self, log))}))
 
     def inputs(self, context: Context) -> dict[str, Input]:
         return items.inputs(context) | ({"skill": items.skill_input(context)} if self.slots else {})
@@ -60,7 +64,9 @@ class Rasch(HasAbility, Model):
         if context.facts["difficulties"] or log.item is None:
             mean = items.level(log) + logit((log.correct.sum() + 1) / (log.size + 2))
             params["mean"] = Param(mean, Normal(items.level(log), 3.0), 0.15 * log.size)
-        return params | items.parameters(log, flat, mean, estimate_mean=True)
+        for name, param in items.parameters(log, flat, mean, estimate_mean=True).items():
+            params[name] = replace(param, information=param.information / context.constants["dispersion"])
+        return params
 
     def shared_variance(self, values: Values, log: Responses) -> Values:
         of_mean = values["sd"] ** 2 / (self.units(log).max() + 1)
@@ -84,12 +90,14 @@ class Rasch(HasAbility, Model):
             "unit": lanes.seated(np.arange(1, len(lanes.seat) + 1, dtype=np.int32)),
             "group": lanes.group,
         }
-        return self.pack_units(log, unit) | seats | {"cells": jax.tree.map(lanes.spread, cells)}
+        units = self.pack_units(log, unit)
+        units["information"] /= context.constants["dispersion"]
+        return units | seats | {"cells": jax.tree.map(lanes.spread, cells)}
 
     def _terms(self, values: Values, effects: jax.Array, block: Block) -> jax.Array:
         cells, ability = block["cells"], values.get("mean", 0) + effects[block["unit"] - 1, 0]
         logits = ability[block["group"]] - items.difficulty(values, cells["row"])
-        return jnp.where(cells["answered"], log_bernoulli(logits, cells["y"]), 0)
+        return jnp.where(cells["answered"], log_bernoulli(logits, cells["y"]) / values["dispersion"], 0)
 
     def log_likelihood(self, values: Values, effects: Any, block: Block) -> jax.Array:
         by_seat = jax.ops.segment_sum(self._terms(values, effects, block), block["group"], len(block["unit"]))
@@ -120,8 +128,8 @@ class Rasch(HasAbility, Model):
         return {"p_correct": self.weights(state) @ jax.nn.sigmoid(self._logits_at(values, row))}
 
     def update(self, values: Values, state: State, row: Row, y: jax.Array) -> State:
-        logits = self._logits_at(values, row)
-        return self.reweighted(state, jnp.exp(y * logits) / (1 + jnp.exp(logits)))
+        heights = log_bernoulli(self._logits_at(values, row), y) / values["dispersion"]
+        return self.reweighted(state, jnp.exp(heights - heights.max()))
 
     def describe(self, values: Values, state: State, row: Row) -> Row:
         return self.describe_ability(values, self.weights(state))

@@ -21,7 +21,7 @@ MOST_STEPS = 100
 NEVER = -25.0  # a logit of forgetting that is as good as none
 
 # Moves from the default start, in logits, toward the kinds of optimum that knowledge tracing has.
-MOVES = (
+MOVES: tuple[dict[str, float], ...] = (
     {},
     {"prior": -2.0, "learn": 0.7, "guess": 0.5, "slip": 0.7},  # quick early learning
     {"prior": 1.5, "learn": -2.0, "guess": -1.0, "slip": 0.5},  # a few who never learn
