@@ -83,9 +83,7 @@ def run(name: str, scenario: int, refits: int, figures) -> None:
     by_iteration = errors(scored, fits)
     print(f"\n=== {name}, scenario {scenario} ===")
     show("The step k, on the training learners", sweep.T)
-    print(
-        f"best k: elo {sweep['elo'].idxmin()}, elo-growth {sweep['elo-growth'].idxmin()}, by Spearman {sweep['spearman'].idxmax()}"
-    )
+    print("best k:", (sweep * [1, 1, -1]).idxmin().to_dict())
     show("Held-out learners, averaged over iterations", averaged(by_iteration))
     if refits:
         refitted = scored.dropna(subset="glmm refit")

@@ -108,8 +108,9 @@ def test_a_learners_path_is_their_trace(fit, ax):
     frame = GROWTH.replace({"learner": {"L07": "$x$"}})
     assert "$x$" in texts(plot.learner_path(fit, frame, "$x$", reference="reference", ax=ax))
     own = frame.join(fit.trace(frame)).query("learner == '$x$'")
-    assert np.array([line.get_ydata() for line in ax.lines]).T == pytest.approx(
-        own[["ability", "reference"]].to_numpy()
+    assert (
+        pytest.approx(own[["ability", "reference"]].to_numpy())
+        == np.array([line.get_ydata() for line in ax.lines]).T
     )
 
 

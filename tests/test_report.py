@@ -114,7 +114,8 @@ onload = () => {{
 
 def in_browser(report, width, folder):
     (folder / "probe.html").write_text(PROBE.format(report=html.escape(report), width=width), "utf-8-sig")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync dump-dom"
+    flags = "headless dump-dom disable-gpu disable-quic no-first-run disable-sync"
+    flags += " disable-background-networking disable-component-update"
     command = [CHROMIUM, *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={folder / 'profile'}"]
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         command.append("--no-sandbox")
@@ -140,6 +141,7 @@ def test_weak_learners_quitting_is_not_growth():
     assert growth.low < 0 < growth.high
 
 
+@pytest.mark.slow
 def test_growth_is_left_out_where_items_come_in_one_order(tmp_path):
     frame = eigm.simulate.growth(60, 20, items="fixed").drop(columns="difficulty")
     eigm.write_report(eigm.compare(frame, ["rasch"]), tmp_path / "report.html")

@@ -121,7 +121,9 @@ def curve_band(fit: Fit, log: Source, resamples: int = 200, seed: int = 0) -> pd
     if "curve" not in fit.params or resamples < 2:
         raise ValueError("a band needs a fit with a growth curve, and at least two resamples")
     log = read(log).for_fitting()
-    answers = replace(log, index=pd.RangeIndex(log.size), answer_of_row=np.arange(log.size)).to_frame()
+    answers = replace(
+        log, index=pd.RangeIndex(log.size), answer_of_row=np.arange(log.size), source_row=None
+    ).to_frame()
     model = fit.model
     if isinstance(model, EloGrowth):  # settings that were chosen from the data are not chosen again
         model = replace(model, **fit.params["population"][["k", "bandwidth"]].iloc[0].to_dict())

@@ -76,15 +76,15 @@ def _growth(findings: Findings) -> Statement:
     )
     if not (low > 0 or high < 0):
         return Statement("growth", "There is no clear sign of growth", detail)
-    detail += f" A question that a learner had a 50% chance on at first, they now have a {expit(mean):.0%} chance on."
+    detail += f" That turns a 50% chance of a right answer into {expit(mean):.0%}."
     return Statement("growth", "Learners are improving" if mean > 0 else "Learners are losing ground", detail)
 
 
 def _skills(skills: pd.DataFrame) -> Statement:
     stuck = skills[skills["verdict"] == NOT_LEARNED]
-    tally = ", ".join(f"{count:,} {verdict}" for verdict, count in skills["verdict"].value_counts().items())
+    tally = ", ".join(f"{verdict} ({count:,})" for verdict, count in skills["verdict"].value_counts().items())
     if stuck.empty:
-        return Statement("skills", "No skill stands out as unlearned", f"The skills' verdicts: {tally}.")
+        return Statement("skills", "No skill is clearly going unlearned", f"Skills by verdict: {tally}.")
     headline = "1 skill shows" if len(stuck) == 1 else f"{len(stuck):,} skills show"
     named = tuple(
         (name(skill), f"{row['early']:.0%} right early, {row['late']:.0%} late")
