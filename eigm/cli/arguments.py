@@ -6,7 +6,12 @@ from typing import Annotated
 import typer
 
 Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help="The answers.", show_default=False)]
-TableOut = Annotated[Path | None, typer.Option("--output", "-o", help="Without it, CSV on standard output.")]
+TableOut = Annotated[
+    Path | None,
+    typer.Option(
+        "--output", "-o", help="A .csv, .tsv, .parquet or .xlsx file. Without it, CSV on standard output."
+    ),
+]
 Seed = Annotated[int, typer.Option(help="Sets everything random.")]
 
 

@@ -86,7 +86,9 @@ def encode(log: Responses, inputs: Mapping[str, Input], context: Context) -> Row
             rows[name] = numbers_in(log, column)
             if needed and np.isnan(rows[name]).any():
                 row = log.table.index[log.table_row[np.isnan(rows[name])].min()]
-                raise DataError(f"row {row}, column {log.roles.get(column, column)!r} is blank: {needed}")
+                raise DataError(
+                    f"{cells.row_name(row)}, column {log.roles.get(column, column)!r} is blank: {needed}"
+                )
         elif kind == "label":
             rows[name] = labels_in(log, column).codes_in(context.labels[name])
         elif kind == "key":
