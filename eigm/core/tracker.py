@@ -163,7 +163,8 @@ class Tracker:
         vectors = np.reshape(list(slots.values()), (len(slots), len(self._store.new["item"])))
         state = self._layout(LEAST_WIDTH).unpack("item", vectors)
         index = pd.Index(list(slots), dtype="str", name="item")
-        learned = pd.DataFrame({name: each.mean(axis=1) for name, each in state.items()}, index)
+        names = sorted(state, key=lambda name: name != "difficulty")
+        learned = pd.DataFrame({name: state[name].mean(axis=1) for name in names}, index)
         if fitted is None:
             return learned
         both = pd.concat([fitted[learned.columns], learned])

@@ -18,7 +18,7 @@ from eigm.core.tracing import Block, State
 from eigm.data import cells
 from eigm.data.responses import Responses
 from eigm.models import items
-from eigm.models.dispersion import estimate_dispersion
+from eigm.models.dispersion import LEAST_DISPERSION, estimate_dispersion
 from eigm.models.elo import rated_context, rated_inputs, start_parameter
 from eigm.models.mastery import bounded
 
@@ -53,7 +53,7 @@ class Periodic(Model):
         super().__post_init__()
         self.require("start")
         self.require("deviation", least=0, open=True)
-        self.require("dispersion", least=0, open=True)
+        self.require("dispersion", LEAST_DISPERSION, 1)
         for name in ("period", "difficulty_sd"):
             if not isinstance(getattr(self, name), str | None):
                 raise ValueError(f"{name} is the name of a column, not {getattr(self, name)!r}")

@@ -26,6 +26,7 @@ from eigm.inference.methods import PointEstimate
 from eigm.inference.optimise import Start
 from eigm.models import history, items, logistic_hessian
 from eigm.models.abilities import HasAbility
+from eigm.models.dispersion import LEAST_DISPERSION, estimate_dispersion
 from eigm.models.mastery import bounded
 
 
@@ -57,7 +58,7 @@ class Logistic(Model):
     def parameters(self, log: Responses, context: Context, flat: bool) -> dict[str, Param]:
         answer, skill, counts = self._skill_terms(log, context)
         skills, y = Labels(skill, context.labels["component"]), log.correct[answer]
-        information = items.information(skills, y)
+        information = items.information(skills, y) / context.constants.get("dispersion", 1)
         right = skills.counts(y)
         extreme = flat * ((right == 0).astype(int) - (right == skills.counts()))
         start = -logit(items.share_right(skills, y)) * log.size / len(y)
@@ -190,9 +191,11 @@ class AFM(HasAbility, Logistic):
         penalty: A ridge penalty on every weight and ability, scikit-learn's `1 / C`; "map" then finds their
             joint mode. `None` pools the skills instead.
         sd: The abilities' standard deviation. By default it is estimated, or follows from the penalty.
+        dispersion: Divides each answer's log-likelihood. `None` estimates it, as 1 without partial credit.
     """
 
     sd: float | None = None
+    dispersion: float | None = None
 
     name = "afm"
     ability = "shared"
@@ -201,6 +204,11 @@ class AFM(HasAbility, Logistic):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.require("sd", least=0)
+        self.require("dispersion", LEAST_DISPERSION, 1)
+
+    def prepare(self, log: Responses) -> Context:
+        noise = Context(constants={"dispersion": np.array(estimate_dispersion(self, log))})
+        return super().prepare(log).merged(noise)
 
     @property
     def structure(self) -> Self:
@@ -228,7 +236,12 @@ class AFM(HasAbility, Logistic):
         return super().parameters(log, context, flat) | {"sd": sd}
 
     def pack(self, log: Responses, context: Context) -> Block:
-        return super().pack(log, context) | self.pack_units(log, self.units(log))
+        units = self.pack_units(log, self.units(log))
+        units["information"] /= context.constants["dispersion"]
+        return super().pack(log, context) | units
+
+    def log_likelihood(self, values: Values, effects: Any, block: Block) -> jax.Array:
+        return Logistic.log_likelihood(self, values, effects, block) / values["dispersion"]
 
     def _logits_at(self, values: Values, state: State, row: Row) -> jax.Array:
         return bounded(self.grid_abilities(values) + self._logit(values, state, row))
@@ -240,8 +253,10 @@ class AFM(HasAbility, Logistic):
         return {"p_correct": self.weights(state) @ jax.nn.sigmoid(self._logits_at(values, state, row))}
 
     def update(self, values: Values, state: State, row: Row, y: jax.Array) -> State:
-        likelihood = jnp.exp(log_bernoulli(self._logits_at(values, state, row), y))
-        return self.reweighted(state, likelihood) | super().update(values, state, row, y)
+        heights = log_bernoulli(self._logits_at(values, state, row), y) / values["dispersion"]
+        return self.reweighted(state, jnp.exp(heights - heights.max())) | super().update(
+            values, state, row, y
+        )
 
     def describe(self, values: Values, state: State, row: Row) -> Row:
         return self.describe_ability(values, self.weights(state))

@@ -140,7 +140,8 @@ def _weights(problem: Problem, x: jax.Array) -> tuple[Values, jax.Array]:
     placement = problem.place(x) if problem.variational else problem.placement
     effects = None if placement is None else placement.centre
     p = jax.nn.sigmoid(jax.vmap(problem.model.logits, (None, 0, 0))(values, effects, problem.blocks))
-    return values, jnp.where(problem.blocks["answers"]["learner"] > 0, p * (1 - p), 0)
+    curvature = p * (1 - p) / problem.constants.get("dispersion", 1)
+    return values, jnp.where(problem.blocks["answers"]["learner"] > 0, curvature, 0)
 
 
 def _hessian(

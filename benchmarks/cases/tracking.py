@@ -1,0 +1,49 @@
+"""One live update. The seconds are those of a single call: the median, or with "p99" the 99th percentile."""
+
+from benchmarks.harness import Case, Side
+from eigm import simulate
+
+
+def practice(round):
+    return simulate.mastery(50, seed=round)[["learner", "skill", "item", "correct"]]
+
+
+def with_difficulties(round):
+    return practice(round).assign(difficulty=lambda frame: frame["item"].factorize()[0] % 7 / 3 - 1)
+
+
+def update(model, name="eigm", target=None, **options):
+    return Side(name, "tracking:update", {"model": model, **options}, target)
+
+
+def roster(target, **options):
+    return Side("pyBKT Roster", "roster:update_state", options, target, "pybkt", 3)
+
+
+AT_MOST_THRICE = update("bkt", "a BKT update", 1 / 3)
+
+CASES = [
+    Case("tracker-bkt", practice, update("bkt"), (roster(10),)),
+    Case("tracker-elo-growth", with_difficulties, update("elo-growth"), (AT_MOST_THRICE,)),
+    Case("tracker-kt-irt", practice, update("kt-irt"), (AT_MOST_THRICE,)),
+    Case(
+        "tracker-million-p99",
+        practice,
+        update("bkt", crowd=1_000_000, percentile=99),
+        (update("bkt", "with 50 learners", 2 / 3, percentile=99), roster(None, percentile=99)),
+        4,
+    ),
+    Case(
+        "tracker-long-history",
+        practice,
+        update("bkt", earlier=10_000),
+        (update("bkt", "no history", 2 / 3),),
+        4,
+    ),
+    Case(
+        "tracker-from-history",
+        lambda round: simulate.mastery(10_000, seed=round),
+        Side("eigm", "tracking:from_history", {"model": "bkt"}),
+        rounds=3,
+    ),
+]
