@@ -184,3 +184,14 @@ def test_one_quiz_s_question_is_not_another_s(tmp_path):
         path.write_text(QUIZ)
     apart = [name for path in paths for name in eigm.read(path).item.names]
     assert eigm.read(paths).item.names.tolist() == apart == [f"week{w}: Q. {q}" for w in "12" for q in "12"]
+
+
+def test_coin_flips_listed_once_for_each_skill_cannot_be_predicted():
+    rng = np.random.default_rng(0)
+    flips = pd.DataFrame({"user_id": np.arange(2000) // 20, "order_id": range(2000)})
+    flips = flips.assign(problem_id=rng.integers(5, size=2000), correct=rng.integers(2, size=2000))
+    frame = pd.concat([flips.assign(skill_id=skill) for skill in "ab"], ignore_index=True)
+    p_correct = eigm.Elo(k=1.0).fit(frame).predict(frame).to_numpy()
+    np.testing.assert_array_equal(p_correct[:2000], p_correct[2000:])
+    right = frame["correct"].to_numpy() == 1
+    assert (p_correct[right, None] > p_correct[None, ~right]).mean() == pytest.approx(0.5, abs=0.04)

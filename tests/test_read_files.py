@@ -11,6 +11,8 @@ from datetime import datetime, timedelta
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 import xlsxwriter
 from hypothesis import given, settings
@@ -214,6 +216,30 @@ def test_a_sheet_is_chosen_by_name():
     with pytest.raises(DataError, match=r"'one', 'two' could each be meant.*--sheet"):
         read(raw)
     assert read(raw, sheet="two").learner.names.tolist() == ["7"]
+
+
+def test_a_workbook_s_error_cells_are_reported():
+    stream = io.BytesIO()
+    with xlsxwriter.Workbook(stream) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["user", "correct"])
+        sheet.write(1, 0, "ana")
+        sheet.write_formula(1, 1, "=1/0", None, "#DIV/0!")
+    assert "1 without an outcome; sheet 'Sheet1'; the workbook's error cells" in repr(read(stream.getvalue()))
+
+
+def test_parquet_keeps_its_types_and_its_index():
+    columns = {"learner": pd.Categorical(["b", "a"]), "correct": [True, False], "tags": [["x"], []]}
+    frame = pd.DataFrame(columns | {"item": pd.Categorical([7, 8])}, pd.Index(["r", "s"], name="row"))
+    assert read(frame.to_parquet()).to_frame()["item"].to_dict() == {"r": "7", "s": "8"}
+
+
+def test_parquet_that_repeats_a_long_label_is_refused_before_it_is_spelled_out():
+    learner = pa.DictionaryArray.from_arrays(np.zeros(20_000, np.int32), ["x" * 500_000])  # 10 GB
+    stream = io.BytesIO()
+    pyarrow.parquet.write_table(pa.table({"learner": learner}), stream, store_schema=False)
+    with pytest.raises(DataError, match="unpacks to more than"):
+        read(stream.getvalue())
 
 
 def test_a_file_of_many_blocks(tmp_path, monkeypatch):

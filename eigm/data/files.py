@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from eigm.data import cells, limits, workbooks
 from eigm.data.delimited import HeaderTest, as_utf8, read_delimited
@@ -68,33 +69,43 @@ def _from_parquet(raw: Bytes) -> Table:
         groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
         limits.check_answers(sum(group.num_rows for group in groups))
         limits.check_size(sum(group.total_byte_size for group in groups), len(raw))
-        # Repeated values are stored once, so the stated size can be a sliver of the real one.
-        batches, size = [], 0
-        for batch in file.iter_batches(8192):
-            size += batch.nbytes
-            limits.check_size(size, len(raw) * limits.PARQUET_ALLOWANCE)
-            batch.validate(full=True)
-            batches.append(batch)
-        return _from_arrow(pa.Table.from_batches(batches, file.schema_arrow))
+        # A repeated value is stored once, so the stated size can be a sliver of the real one.
+        schema, allowed = file.schema_arrow, len(raw) * limits.PARQUET_ALLOWANCE
+        size = 8 * len(schema) * sum(group.num_rows for group in groups)
+        limits.check_size(size, allowed)
+        coded = pyarrow.parquet.ParquetFile(
+            pa.BufferReader(raw), read_dictionary=range(file.metadata.num_columns)
+        ).read()
+        coded.validate(full=True)
+        limits.check_size(
+            size + sum(_label_bytes(chunk) for column in coded for chunk in column.chunks), allowed
+        )
+        return _from_arrow(coded.cast(schema))
     except DataError:
         raise
     except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
         raise DataError(f"the Parquet file is damaged ({error})") from error
 
 
+def _label_bytes(chunk: pa.Array) -> int:
+    """What dictionary-coded text takes once it is spelled out."""
+    if not pa.types.is_dictionary(chunk.type) or pa.types.is_primitive(chunk.type.value_type):
+        return 0
+    return pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0
+
+
 def _from_file(source: Any, is_header: HeaderTest, choices: Choices) -> Table:
     raw = read_bytes(source)
     if raw[:4] == PARQUET_SIGNATURE:
         return _from_parquet(raw)
-    notes, separator = [], ","
+    separator = ","
     if raw[:4] in workbooks.SIGNATURES:
-        frame, above, sheet = workbooks.read_workbook(raw[:], is_header, choices.sheet)
-        notes.append(f"sheet {sheet!r}")
+        frame, above, notes = workbooks.read_workbook(raw[:], is_header, choices.sheet)
     else:
         raw, encoding = as_utf8(raw)
         frame, above, separator = read_delimited(raw, is_header)
         frame = unescaped(frame) if raw.find(b"'") >= 0 else frame
-        notes += ["read as Windows-1252"] * (encoding == "cp1252")
+        notes = ["read as Windows-1252"] * (encoding == "cp1252")
     if above:
         notes.append(f"skipped {counted(above, 'row')} above the header")
     frame = _without_empty_parts(frame)

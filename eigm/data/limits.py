@@ -22,6 +22,6 @@ def check_size(size: int, stored: int) -> None:
         raise DataError(f"it holds more than {MOST_BYTES:,} bytes, which is the limit for one file")
     if size > max(SMALL_BYTES, MOST_EXPANSION * stored):
         raise DataError(
-            f"it unpacks to more than {MOST_EXPANSION} times its size, which is the limit for a large file; "
+            f"it unpacks to more than {MOST_EXPANSION} times its size, too much for a large file; "
             "if it is a real log, unpack it or save it as CSV"
         )

@@ -19,9 +19,11 @@ SIGNATURES = (ZIP_SIGNATURE, b"\xd0\xcf\x11\xe0")  # .xlsx, .xlsb and .ods; .xls
 _CELL_NAME = re.compile(rb"<(?:\w+:)?c [^>]*?\br=[\"']([A-Z]{1,3})(\d{1,9})")
 
 
-def read_workbook(raw: bytes, is_header: HeaderTest, sheet: str | None) -> tuple[pd.DataFrame, int, str]:
-    """The rows below the header, labelled by their numbers; the rows above it; the sheet's name."""
-    sheets = _sheets(raw, sheet)
+def read_workbook(
+    raw: bytes, is_header: HeaderTest, sheet: str | None
+) -> tuple[pd.DataFrame, int, list[str]]:
+    """The rows below the header, labelled by their numbers; the rows above it; and notes."""
+    sheets, has_errors = _sheets(raw, sheet)
     headers = {
         name: header_row(rows[:HEADER_SEARCH_ROWS], is_header) for name, rows in sheets.items() if rows
     }
@@ -34,15 +36,18 @@ def read_workbook(raw: bytes, is_header: HeaderTest, sheet: str | None) -> tuple
         )
     rows, position = sheets[usable[0]], headers[usable[0]][2]
     numbers = pd.RangeIndex(position + 2, len(rows) + 1)
-    return pd.DataFrame(rows[position + 1 :], numbers, rows[position], "str"), position, usable[0]
+    notes = [
+        f"sheet {usable[0]!r}",
+        *["the workbook's error cells, such as #DIV/0!, count as blank"] * has_errors,
+    ]
+    return pd.DataFrame(rows[position + 1 :], numbers, rows[position], "str"), position, notes
 
 
-def _sheets(raw: bytes, wanted: str | None) -> dict[str, list[list[str]]]:
+def _sheets(raw: bytes, wanted: str | None) -> tuple[dict[str, list[list[str]]], bool]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        if raw.startswith(ZIP_SIGNATURE):
-            _check_size(raw)
+        has_errors = raw.startswith(ZIP_SIGNATURE) and _survey(raw)
         book = CalamineWorkbook.from_filelike(io.BytesIO(raw))
         if wanted is not None and wanted not in book.sheet_names:
             raise DataError(f"there is no sheet {wanted!r}; the sheets are {listed(book.sheet_names)}")
@@ -55,7 +60,7 @@ def _sheets(raw: bytes, wanted: str | None) -> dict[str, list[list[str]]]:
             ]
             for name in book.sheet_names
             if wanted in (None, name)
-        }
+        }, has_errors
     except DataError:
         raise
     except (
@@ -76,8 +81,9 @@ def _text(cell: Any) -> str:
     return cell if isinstance(cell, str) else label_text(cell)
 
 
-def _check_size(raw: bytes) -> None:
-    """Refuse what would unpack, or spread over a sheet, beyond the limits."""
+def _survey(raw: bytes) -> bool:
+    """Refuse what would unpack, or spread over a sheet, beyond the limits. Return whether a cell is an error."""
+    has_errors = False
     with zipfile.ZipFile(io.BytesIO(raw)) as archive:
         limits.check_size(sum(member.file_size for member in archive.infolist()), len(raw))
         for member in archive.infolist():
@@ -88,6 +94,7 @@ def _check_size(raw: bytes) -> None:
                     if found := _CELL_NAME.findall(carried + chunk):
                         last_column = max(last_column, *(letters.rjust(3, b"@") for letters, _ in found))
                         last_row = max(last_row, *(int(row) for _, row in found))
+                    has_errors |= b' t="e"' in carried + chunk
                     carried = chunk[-200:]
             width = sum((letter - ord("@")) * 26**place for place, letter in enumerate(last_column[::-1]))
             if last_row * width > limits.MOST_SHEET_CELLS:
@@ -95,3 +102,4 @@ def _check_size(raw: bytes) -> None:
                     f"a sheet spans {last_row:,} rows and {width:,} columns, and the limit is "
                     f"{limits.MOST_SHEET_CELLS:,} cells; delete stray cells far from the table"
                 )
+    return has_errors
