@@ -30,9 +30,12 @@ def run(name: str, models: dict, figures) -> None:
     log = eigm.read(real(FILES[name]))
     print(f"\n=== {name} ===")
     show("The data set", diagnostics.describe(log))
-    positions = diagnostics.item_positions(log)
-    spread = positions["sd"].median() / positions["mean"].std()
-    print(f"an item's position varies {spread:.2f} times as much as the items' mean positions do")
+    position = pd.Series(log.sequences()[1])
+    of_item, of_skill = (
+        (position - position.groupby(labels.codes).transform("mean")).var()
+        for labels in (log.item, log.skill)
+    )
+    print(f"the item explains {1 - of_item / of_skill:.0%} of the variance in position within a skill")
 
     compared = eigm.compare(log, models, by="tail", rank_by="auc", resample="answers")
     print(f"\n{compared}")

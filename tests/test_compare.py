@@ -29,7 +29,7 @@ def compared():
 def test_a_small_log_is_scored_in_folds_that_never_saw_their_learners(compared):
     log = eigm.read(FRAME)
     assert compared.protocol == "5 folds of learners"
-    assert sorted(compared.predictions.index) == list(FRAME.index)
+    assert compared.predictions.index.equals(FRAME.index)
     held = FRAME["learner"].isin(log.learner.text()[log.shuffled_learners(0) % 5 == 0])
     fit = eigm.EloGrowth().fit(FRAME[~held])
     pd.testing.assert_frame_equal(compared.fits["growth"].params["curve"], fit.params["curve"])

@@ -23,6 +23,7 @@ from eigm.evaluation.trials import (
     allowed_models,
     make_splits,
     named_entries,
+    row_order,
     run_trial,
 )
 
@@ -129,7 +130,7 @@ def compare(
     log = read(log)
     entries = named_entries(allowed_models(log) if models is None else models)
     splits = make_splits(log, by, test, folds, seed)
-    answers = pd.concat([_held_out(split, reference) for split in splits])
+    answers = pd.concat([_held_out(split, reference) for split in splits]).take(row_order(splits))
     if answers.empty:
         raise DataError("none of the held-out rows has an outcome")
     if reference is not None and answers["reference"].isna().all():
@@ -148,7 +149,9 @@ def compare(
             "no model could be fitted. " + " ".join(f"{name}: {why}." for name, why in errors.items())
         )
 
-    unit = pd.factorize(answers["learner"])[0] if resample == "learners" else np.arange(len(answers))
+    unit = (
+        pd.factorize(answers["learner"], sort=True)[0] if resample == "learners" else np.arange(len(answers))
+    )
     table = _scores(answers, trials, unit, rank_by, resamples, seed)
     table = table.reindex(pd.Index([*table.index, *errors], name="model"))
     table["method"] = pd.Series({name: method.name for name, (_, method) in entries.items()})
@@ -203,7 +206,7 @@ def _scores(
     seed: int,
 ) -> pd.DataFrame:
     y, abilities = answers["correct"].to_numpy(), _abilities(answers, trials)
-    statistics = {}
+    statistics: dict[tuple[str, str], metrics.Statistic] = {}
     for name, trial in trials.items():
         own = metrics.of_predictions(y, trial.traced["p_correct"].to_numpy(), unit)
         if name in abilities:

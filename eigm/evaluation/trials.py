@@ -136,9 +136,14 @@ def make_splits(
     return [Split(log.select(fold != each), log.select(fold == each)) for each in range(fold.max() + 1)]
 
 
+def row_order(splits: list[Split]) -> np.ndarray:
+    """What puts the scored answers, listed split after split, in the order of the log's rows."""
+    return np.argsort(np.concatenate([split.test.table_row[split.scored] for split in splits]), kind="stable")
+
+
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """One model's fit to each split, and its trace of the scored answers, split after split."""
+    """One model's fit to each split, and its trace of the scored answers, in the order of the log's rows."""
 
     fits: tuple[Fit, ...]
     traced: pd.DataFrame
@@ -156,7 +161,7 @@ def run_trial(model: Model, method: Method, splits: list[Split], seed: int) -> T
         parts.append(
             pd.DataFrame({n: columns[n][split.scored] for n in ("p_correct", "ability") if n in columns})
         )
-    traced = pd.concat(parts, ignore_index=True)
+    traced = pd.concat(parts).take(row_order(splits)).reset_index(drop=True)
     if not np.isfinite(traced["p_correct"]).all():
         raise FloatingPointError("some of its predictions are not numbers")
     return Trial(tuple(fits), traced, seconds / len(splits))

@@ -53,7 +53,7 @@ def legend(ax: Axes, entries: Mapping[Any, Any]) -> None:
 def lines(ax: Axes, series: Mapping[Any, pd.Series], **style: Any) -> dict[Any, Any]:
     """Draw each series against its index. Dashes differ as well as colours, so no two look alike."""
     return {
-        name: ax.plot(values.index, values.to_numpy(), **{"color": colour, "linestyle": dash} | style)[0]
+        name: ax.plot(values.index, values.to_numpy(), color=colour, linestyle=dash, **style)[0]
         for (name, values), colour, dash in zip(series.items(), cycle(COLOURS), cycle(DASHES))
     }
 
