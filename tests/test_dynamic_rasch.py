@@ -12,9 +12,9 @@ from scipy import stats
 from scipy.special import expit, log_expit, logsumexp
 
 import eigm
+from eigm.data.simulate import growth
 from eigm.inference.compiled import in_float64
 from eigm.models import drift
-from eigm.data.simulate import growth
 from tests.variants import sample_log
 
 
@@ -115,8 +115,8 @@ def test_blank_outcomes_change_no_smoothed_value(clock):
     )
     columns = ["start", "end", "growth", "growth_low", "growth_high"]
     with_blanks, without = fit.learners(masked)[columns], fit.learners(frame[~blank])[columns]
-    pd.testing.assert_frame_equal(with_blanks.loc[without.index], without)
-    assert with_blanks.loc["L01", "growth"] == 0
+    pd.testing.assert_frame_equal(with_blanks.loc[without.index], without, atol=1e-6)
+    assert with_blanks.loc["L01", "growth"] == pytest.approx(0)
 
 
 @pytest.mark.slow

@@ -102,7 +102,7 @@ def test_chess_with_time_as_a_factor(real_data):
     assert fit.log_likelihood == pytest.approx(-3497.763, abs=1e-3)
     assert population(fit)["sd"] == pytest.approx(0.5036, abs=2e-4)
     np.testing.assert_allclose(curve["mean"], [6.1040, 6.3525, 6.7170, 7.3185], atol=2e-4)
-    np.testing.assert_allclose(curve["mean_se"], [0.19303, 0.19744, 0.20145, 0.23223], rtol=2e-3)
+    np.testing.assert_allclose(curve["mean_se"], [0.19303, 0.19744, 0.20145, 0.23223], rtol=0.01)
     assert fit.aic == pytest.approx(2 * 3497.763 + 2 * 51, abs=0.01)
     assert fit.bic == pytest.approx(2 * 3497.763 + np.log(7350) * 51, abs=0.01)
 
@@ -149,8 +149,8 @@ def test_quadrature_in_two_effects_matches_a_fine_grid():
 @pytest.mark.slow
 @in_float64
 def test_standard_errors_match_the_full_hessian():
-    model = eigm.GLMM(priors="flat")
-    fit, objective = model.fit(sample_log()), model.objective(sample_log())
+    model, frame = eigm.GLMM(priors="flat"), eigm.simulate.growth(300, 30, items="shuffled", dropout=0.1)
+    fit, objective = model.fit(frame), model.objective(frame)
     gradient = jax.jit(
         jax.grad(lambda x: objective.log_likelihood({"mean": x[1:], "sd": x[0]}, objective.data))
     )

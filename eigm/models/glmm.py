@@ -20,6 +20,7 @@ from eigm.core.model import Model, numbered_learners
 from eigm.core.params import Link, Normal, Param, Values
 from eigm.core.rows import Context, Input, Row, encode
 from eigm.core.tracing import BLOCK_ANSWERS, Block, State
+from eigm.core.uncertainty import ALWAYS_JOINT
 from eigm.data.lanes import pad
 from eigm.data.responses import Responses
 from eigm.inference import chebyshev, quadrature
@@ -233,7 +234,8 @@ class GLMM(WithEffects, Model):
 
     def coupling(self, values: Values, log: Responses, context: Context) -> tuple[str, np.ndarray] | None:
         count = len(context.labels[self.clock])
-        if self.trend != "factor" or count > MOST_COUPLED:
+        # This leaves out how the nodes move, which matters most for short sequences. Those have few levels.
+        if self.trend != "factor" or not ALWAYS_JOINT - 3 < count <= MOST_COUPLED:
             return None
         blocks = (self.pack(part, context) for part in log.blocks(BLOCK_ANSWERS))
         parts = (
