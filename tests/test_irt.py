@@ -124,7 +124,7 @@ def test_simulated_parameters_and_spreads_are_recovered():
     frame = mastery(600, 20, 12, ability_sd=0.7, difficulty_sd=0.9, forget=0.03)
     fit, truth = eigm.KTIRT().fit(frame), pd.DataFrame(frame.attrs["skills"]).assign(forget=0.03)
     assert fit.params["population"][["sd", "difficulty_sd"]].iloc[0].tolist() == pytest.approx(
-        [0.7, 0.9], abs=0.07
+        [frame[truth].drop_duplicates().std() for truth in ("reference", "true_difficulty")], rel=0.06
     )
     assert (fit.params["skills"].loc[truth.index, truth.columns] - truth).abs().mean().max() < 0.05
     items, true = fit.params["items"], frame.groupby("item")["true_difficulty"].first()
@@ -139,7 +139,8 @@ def test_known_difficulties_are_kept_and_anchor_the_rest(model):
     fit = model.fit(eigm.read(frame, difficulties=true[::2]))
     found = fit.params["items"]["difficulty"].loc[true.index]
     np.testing.assert_allclose(found[::2], true[::2])
-    assert (found - true)[1::2].abs().mean() < 0.3
+    assert abs((found - true)[1::2].mean()) < 0.15
+    assert found[1::2].corr(true[1::2]) > 0.95
     assert fit.predict(frame).mean() == pytest.approx(frame["correct"].mean(), abs=0.02)
 
 

@@ -78,11 +78,12 @@ def find_mode(
     limit = problem.longest_moves()
     on_device = jax.device_put(problem)
     rng = np.random.default_rng(seed)
-    starts = [searched or Start(np.zeros_like(limit))]
-    if searched is None:
-        starts += [
-            Start(rng.normal(0, limit / (4 * scales.LONGEST_MOVE))) for _ in range((method.starts or 1) - 1)
-        ]
+    first = searched or Start(np.zeros_like(limit), model.preconditioner(problem))
+    more = (method.starts or 1) - 1 if searched is None else 0
+    starts = [
+        first,
+        *(first._replace(x=rng.normal(0, limit / (4 * scales.LONGEST_MOVE))) for _ in range(more)),
+    ]
     solved = [_solve(on_device, start, limit, method) for start in starts]
     return problem, *min(solved, key=lambda each: np.nan_to_num(each[0].loss, nan=np.inf))
 
@@ -95,7 +96,7 @@ def _solve(
         solution, path = expectation_maximisation(loss, surrogate, problem, x, limit, *stopping)
         return solution, {"objective": -float(solution.loss), "objective_path": [-value for value in path]}
     if method.optimizer is None:
-        solution = minimise(loss, problem, x, limit, *stopping, start.metric)
+        solution = minimise(loss, problem, x, limit, *stopping, start.preconditioner)
     else:
         solution = minimise_with(method.optimizer, loss, problem, x, *stopping)
     return solution, {"objective": -float(solution.loss)}

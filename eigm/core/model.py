@@ -30,6 +30,7 @@ from eigm.inference.compiled import in_float64
 from eigm.inference.logistic import log_bernoulli_of
 from eigm.inference.methods import Method, PointEstimate, as_method
 from eigm.inference.optimise import Start
+from eigm.inference.preconditioners import Preconditioner
 
 
 class Stepper:
@@ -124,6 +125,10 @@ class Model(Stepper):
         """The problem's `x` at the best of several starts, for a model that can search them cheaply."""
         return None
 
+    def preconditioner(self, problem: Problem) -> Preconditioner | None:
+        """What is known of the curvature beyond each parameter's own, to speed the search."""
+        return None
+
     def reported(self, params: Mapping[str, Param]) -> dict[str, tuple[str | None, Link]]:
         """The values that `fit.params` shows, each with its dimension and its scale for intervals."""
         return {name: (param.dim, param.link) for name, param in params.items()}
@@ -165,6 +170,10 @@ class Model(Stepper):
         p = jnp.where(cells["answered"], tracing.scan(self, values, block)["p_correct"], 0.5)
         terms = jnp.where(cells["answered"], log_bernoulli_of(p, cells["y"]), 0)
         return jax.ops.segment_sum(terms.ravel(), cells["learner"].ravel() - 1, len(block["learner"]))
+
+    def confounding(self, values: Values) -> Values:
+        """For pooled parameters, the variance that other pooled parameters add to each entry's estimate."""
+        return {}
 
     def log_likelihood_by(self, dim: str, values: Values, effects: Any, block: Block) -> jax.Array | None:
         """For each label of `dim`, all terms that its parameters touch; `None` unless labels share no term."""

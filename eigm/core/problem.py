@@ -152,7 +152,17 @@ class Problem:
             fit = lax.map(
                 lambda b: _given_counts(self.model, complete, None, *b), (self.blocks, expected)
             ).sum()
-        return -fit - sum(prior.sum() for prior in priors.values())
+        return -fit - sum(prior.sum() for prior in priors.values()) - self._shared_volume(values)
+
+    def _shared_volume(self, values: Values) -> Any:
+        """Laplace's term counts a parameter's information given all the others. This gives back what they share."""
+        total = 0.0
+        for name, variance in self.model.confounding(self.constants | values).items():
+            param = self.params[name]
+            alone = param.information * values[f"{name}_sd"] ** 2
+            shared = alone / (1 + param.information * variance)
+            total += jnp.sum(param.free * jnp.log((1 + alone) / (1 + shared))) / 2
+        return total
 
 
 def _given_counts(model: Any, values: Values, effects: Any, block: Block, counts: Any) -> jax.Array:

@@ -43,7 +43,7 @@ def variances(
     tables = [np.stack(columns, axis=1) for columns in by_dim.values()]
     free = np.concatenate([table[table >= 0] for table in tables])
     joint = len(free) <= max(ALWAYS_JOINT, min(MOST_JOINT, JOINT_BUDGET // answers))
-    curvature = Curvature(partial(gradient_at, loss, on_device, metric=solution.metric), x)
+    curvature = Curvature(partial(gradient_at, loss, on_device, preconditioner=solution.preconditioner), x)
     if coupling is not None:
         name, between = coupling
         param, joint = problem.params[name], True

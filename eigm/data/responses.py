@@ -182,6 +182,10 @@ class Responses:
 
     def sequences(self) -> tuple[np.ndarray, np.ndarray]:
         """Each answer's learner-skill sequence, numbered by first appearance, and its place in it from 0."""
+        return self._sequences
+
+    @cached_property
+    def _sequences(self) -> tuple[np.ndarray, np.ndarray]:
         sequence = pair_codes(self.learner.codes, self.skill_or_blank.codes)
         lengths = np.bincount(sequence)
         place = np.empty(self.size, np.int32)

@@ -16,6 +16,7 @@ from jax import lax
 
 from eigm.inference.compiled import entry_point
 from eigm.inference.directions import scale_by_bfgs
+from eigm.inference.preconditioners import Preconditioner
 
 Loss = Callable[[jax.Array, Any], jax.Array]
 # (x[problems, size], data, running[problems]) -> losses and gradients; stopped problems may be skipped.
@@ -31,30 +32,13 @@ class Solution(NamedTuple):
     loss: Any
     steps: Any
     converged: Any
-    metric: Any = None
+    preconditioner: Any = None
     inverse: Any = None  # BFGS's estimate of the inverse Hessian
-
-
-class Metric(NamedTuple):
-    """What is known of the inverse Hessian: within each row of coordinates `at`, it is about `root @ root.T`."""
-
-    at: Any  # [rows, k]
-    root: Any  # [rows, k, k]
-    inverse_root: Any
-
-    @classmethod
-    def of(cls, at: np.ndarray, inverse: np.ndarray) -> "Metric":
-        size, axes = np.linalg.eigh(np.nan_to_num(inverse))
-        stretch = np.sqrt(np.clip(size, 1e-2, 1e3))[:, None, :]
-        return cls(at, axes * stretch, (axes / stretch).swapaxes(1, 2))
-
-    def times(self, matrices: jax.Array, vector: jax.Array) -> jax.Array:
-        return vector.at[self.at].set((matrices * vector[self.at][:, None]).sum(axis=2))
 
 
 class Start(NamedTuple):
     x: np.ndarray
-    metric: Metric | None = None
+    preconditioner: Preconditioner | None = None
 
 
 class Search(NamedTuple):
@@ -74,24 +58,26 @@ class Search(NamedTuple):
     calm: jax.Array  # moves in a row after which little gain was expected
     evaluations: jax.Array
     status: jax.Array
-    metric: Metric | None
+    preconditioner: Preconditioner | None
 
 
 def _rule(size: int) -> optax.GradientTransformation:
     return scale_by_bfgs() if size <= LARGEST_DENSE else optax.scale_by_lbfgs(memory_size=12)
 
 
-def begin(x: jax.Array, metric: Metric | None = None) -> Search:
+def begin(x: jax.Array, preconditioner: Preconditioner | None = None) -> Search:
     zero, none = jnp.zeros((), x.dtype), jnp.zeros((), jnp.int32)
     flat = jnp.zeros_like(x)
-    return Search(x, zero + jnp.inf, flat, flat, zero, zero, _rule(len(x)).init(x), none, none, none, metric)
+    return Search(
+        x, zero + jnp.inf, flat, flat, zero, zero, _rule(len(x)).init(x), none, none, none, preconditioner
+    )
 
 
 def _absorb(search: Search, loss: jax.Array, gradient: jax.Array, limit: jax.Array, tolerance: Any) -> Search:
     """Take in the loss at the trial point, and choose the next trial. `limit` caps each coordinate's move."""
     slope = jnp.sum(search.gradient * search.direction)
-    # Each of many parameters may leave a little to be gained and still be within a thousandth of its error.
-    slack = 1 if len(gradient) <= LARGEST_DENSE else 300 * len(gradient)
+    # Each of many parameters may leave a little to be gained and still be within a small share of its error.
+    slack = 1 if len(gradient) <= LARGEST_DENSE else 100 * len(gradient)
     small = tolerance * (slack + jnp.abs(jnp.minimum(loss, search.loss)))
     finite = jnp.isfinite(loss) & jnp.isfinite(gradient).all()
     fell = finite & (loss <= search.loss + 1e-4 * search.step * slope)
@@ -99,12 +85,12 @@ def _absorb(search: Search, loss: jax.Array, gradient: jax.Array, limit: jax.Arr
 
     def move() -> Search:
         x = search.x + search.step * search.direction
-        if (metric := search.metric) is None:
+        if (preconditioner := search.preconditioner) is None:
             scaled, memory = _rule(len(x)).update(gradient, search.memory, x)
         else:
-            pulled = metric.times(metric.root.swapaxes(1, 2), gradient)
-            scaled, memory = _rule(len(x)).update(pulled, search.memory, metric.times(metric.inverse_root, x))
-            scaled = metric.times(metric.root, scaled)
+            pulled = preconditioner.stretch(gradient)
+            scaled, memory = _rule(len(x)).update(pulled, search.memory, preconditioner.shrink(x))
+            scaled = preconditioner.stretch(scaled)
         # Where the loss curves downward, the memory may point uphill.
         direction = -jnp.where(jnp.sum(scaled * gradient) > 0, scaled, gradient)
         longest = 1 / jnp.maximum(jnp.max(jnp.abs(direction) / limit), 1e-6)
@@ -123,7 +109,7 @@ def _absorb(search: Search, loss: jax.Array, gradient: jax.Array, limit: jax.Arr
             calm,
             search.evaluations,
             status,
-            search.metric,
+            search.preconditioner,
         )
 
     def retry() -> Search:
@@ -185,7 +171,7 @@ def _run(
             break
     x, value, steps, status = map(np.asarray, (search.x, search.loss, search.evaluations, search.status))
     return Solution(
-        x, value, steps, status == CONVERGED, search.metric, getattr(search.memory, "inverse", None)
+        x, value, steps, status == CONVERGED, search.preconditioner, getattr(search.memory, "inverse", None)
     )
 
 
@@ -196,10 +182,10 @@ def minimise(
     limit: Any,
     tolerance: float,
     max_steps: int,
-    metric: Metric | None = None,
+    preconditioner: Preconditioner | None = None,
 ) -> Solution:
     """Minimise by BFGS, or by L-BFGS when `x` is long."""
-    return _run(_descend, loss, data, _begin(x, metric), limit, tolerance, max_steps)
+    return _run(_descend, loss, data, _begin(x, preconditioner), limit, tolerance, max_steps)
 
 
 def minimise_each(
@@ -209,9 +195,11 @@ def minimise_each(
     return _run(_descend_each, loss, data, _begin_each(x), limit, tolerance, max_steps)
 
 
-def gradient_at(loss: Loss, data: Any, x: np.ndarray, metric: Metric | None = None) -> np.ndarray:
+def gradient_at(
+    loss: Loss, data: Any, x: np.ndarray, preconditioner: Preconditioner | None = None
+) -> np.ndarray:
     """The loss's gradient, as the first evaluation of a search, so that nothing more is compiled."""
-    return np.asarray(_descend(loss, data, _begin(x, metric), np.ones_like(x), 0.0, 1).gradient)
+    return np.asarray(_descend(loss, data, _begin(x, preconditioner), np.ones_like(x), 0.0, 1).gradient)
 
 
 def follow(

@@ -10,11 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import logit
 
-from eigm.core.params import Link, Param, Values
+from eigm.core.params import LONGEST_MOVE, Link, Param, Values
+from eigm.core.problem import Problem
 from eigm.core.rows import Context, Input, Row
 from eigm.core.tracing import Block, State
 from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses
+from eigm.inference.preconditioners import Ridges
 from eigm.models import items, mastery
 from eigm.models.abilities import HasAbility
 from eigm.models.knowledge_tracing import KnowledgeTracing, pooled_by_skill
@@ -54,7 +56,7 @@ class KTIRT(HasAbility, KnowledgeTracing):
     def prepare(self, log: Responses) -> Context:
         context = super().prepare(log).merged(items.context(log))
         return context.merged(Context(constants={"level": np.array(items.level(log))})).merged(
-            _centring(log, self.c0)
+            _items_in_skills(log, self.c0)
         )
 
     def inputs(self, context: Context) -> dict[str, Input]:
@@ -101,24 +103,40 @@ class KTIRT(HasAbility, KnowledgeTracing):
         }
 
     def shared_variance(self, values: Values, log: Responses) -> Values:
-        of_level = np.full(len(log.skill_or_blank), values["sd"] ** 2 / (self.units(log).max() + 1))
-        shared = {}
-        if (
-            log.item is not None and "difficulty_sd" in values
-        ):  # a skill's level trades against its items' mean
-            home = values["item_skill"][: len(log.item)]
-            estimated = np.isnan(items.known_by_item(log))
-            of_items = values["difficulty_sd"] ** 2 / np.maximum(
-                np.bincount(home, minlength=len(of_level)), 1
-            )
-            of_level += of_items * (np.bincount(home, ~estimated, len(of_level)) == 0)
-            shared["difficulty"] = of_items[home]
+        skills = len(log.skill_or_blank)
+        of_level, shared = np.full(skills, values["sd"] ** 2 / (self.units(log).max() + 1)), {}
+        if log.item is not None and "difficulty_sd" in values:
+            of_items = values["difficulty_sd"] ** 2 * values["c0_confounding"][:skills]
+            if "c0_sd" in values:
+                of_items = of_items / (1 + of_items / values["c0_sd"] ** 2)
+            of_level += of_items
+            shared["difficulty"] = of_items[values["item_skill"][: len(log.item)]]
         rates = {name: values[name][: len(of_level)] for name in ("guess", "slip")}
         return (
             shared
             | {"c0": of_level, "c1": of_level}
             | {n: of_level * (p * (1 - p)) ** 2 for n, p in rates.items()}
         )
+
+    def preconditioner(self, problem: Problem) -> Ridges | None:
+        """Raising a skill's `c0` and its items' difficulties together changes nothing but the prior."""
+        if "difficulty_sd" not in problem.params or "c0_sd" not in problem.params:
+            return None
+        at, scale = problem.coordinates, problem.longest_moves() / LONGEST_MOVE
+        skill, move = np.zeros(len(scale), np.int32), np.zeros(len(scale))
+        skill[at["c0"]], skill[at["difficulty"]] = np.arange(len(at["c0"])), problem.constants["item_skill"]
+        for name in ("c0", "difficulty"):
+            move[at[name]] = scale[at[name]] * problem.params[name].free
+        # The priors have a spread of about 1, and a known difficulty holds its skill in place.
+        item = problem.params["difficulty"]
+        held = np.where(item.free, 1, item.information)
+        return Ridges.of(skill, move, 1 + np.bincount(skill[at["difficulty"]], held, len(at["c0"])))
+
+    def confounding(self, values: Values) -> Values:
+        if "difficulty_sd" not in values:
+            return {}
+        shares = {name: values[f"{name}_confounding"] for name in ("c0", "prior") if f"{name}_sd" in values}
+        return {name: share * values["difficulty_sd"] ** 2 for name, share in shares.items()}
 
     def state_logits(self, values: Values) -> tuple[jax.Array, jax.Array]:
         return values["c0"] - values["level"], values["c0"] - values["level"] + values["gap"]
@@ -146,18 +164,28 @@ class KTIRT(HasAbility, KnowledgeTracing):
         return known, self.describe_ability(values, weights)
 
 
-def _centring(log: Responses, c0: float | None) -> Context:
-    """Each item's skill, and its share in that skill's mean difficulty, which maximum likelihood holds at 0.
+def _items_in_skills(log: Responses, c0: float | None) -> Context:
+    """How the items' difficulties trade against their skills' parameters.
 
-    A skill with a known difficulty or a given `c0` has its scale already, and items at a bound take no part.
+    Maximum likelihood holds each skill's mean difficulty at 0, with each item's share in that mean. A skill with
+    a known difficulty or a given `c0` has its scale already, and items at a bound take no part.
     """
     if log.item is None:
         return Context()
+    skill, skills = log.skill_or_blank, len(log.skill_or_blank)
     home = np.empty(len(log.item), np.int32)
-    home[log.item.codes] = log.skill_or_blank.codes
-    estimated = np.isnan(items.known_by_item(log))
-    centred = (np.bincount(home, ~estimated)[home] == 0) & (items.extremes(log) == 0) & (c0 is None)
+    home[log.item.codes] = skill.codes
+    floating = np.bincount(home, ~np.isnan(items.known_by_item(log)), skills) == 0
+    centred = floating[home] & (items.extremes(log) == 0) & (c0 is None)
     count = np.bincount(home, centred)
-    size = round_up(len(home) + 1)
-    constants = {"item_skill": pad(home, size), "item_share": pad(centred / np.maximum(count[home], 1), size)}
+    by_item = {"item_skill": home, "item_share": centred / np.maximum(count[home], 1)}
+
+    # A skill's level is known no better than its items' mean, and its prior no better than its first items'.
+    first = np.bincount(log.item.codes[log.sequences()[1] == 0], minlength=len(home))
+    concentration = np.bincount(home, first**2, skills) / np.maximum(np.bincount(home, first, skills), 1) ** 2
+    by_skill = {
+        "c0_confounding": floating / np.maximum(np.bincount(home, minlength=skills), 1),
+        "prior_confounding": floating * concentration / (START_GAP / 4) ** 2,
+    }
+    constants = {name: pad(each, round_up(len(each) + 1)) for name, each in (by_item | by_skill).items()}
     return Context(constants=constants, facts={"constraints": int((count > 0).sum())})

@@ -13,7 +13,8 @@ from jax import lax
 from eigm.core.params import LONGEST_MOVE
 from eigm.core.problem import Problem
 from eigm.inference.methods import PointEstimate
-from eigm.inference.optimise import Metric, Start, minimise_each
+from eigm.inference.optimise import Start, minimise_each
+from eigm.inference.preconditioners import Blocks
 from eigm.models import mastery
 
 TOLERANCE = 1e-7
@@ -98,4 +99,4 @@ def best_starts(problem: Problem, starts: int, method: PointEstimate, seed: int)
         points[-1] = points[-2] = search(without, points)[0]
         points[-1, :, -1] = NEVER * per_logit[:, -1]
     x[at], inverse = search(problem, points)
-    return Start(x, Metric.of(at, inverse))
+    return Start(x, Blocks.of(at, inverse))
