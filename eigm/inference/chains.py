@@ -7,7 +7,7 @@ fill the cores with no set-up, share their code, report progress and stop at Ctr
 import os
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from threading import Event
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
@@ -59,7 +59,14 @@ def on_every_core(function: Callable[[Any], Result], tasks: Iterable[Any], stop:
     """`function` of each task. On an error or Ctrl-C, `stop` is set and waiting tasks are dropped."""
     pool = ThreadPoolExecutor(os.cpu_count())
     try:
-        return list(pool.map(in_float64(function), tasks))
+        futures = [pool.submit(in_float64(function), task) for task in tasks]
+        for future in futures:
+            while wait(
+                [future], SECONDS_PER_CALL
+            ).not_done:  # a wait without end is deaf to Ctrl-C on Windows
+                pass
+            future.result()
+        return [future.result() for future in futures]
     except BaseException:
         stop.set()
         raise

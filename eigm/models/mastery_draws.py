@@ -29,7 +29,7 @@ def draw_mastery(key: jax.Array, logits: Logits, chains: Chains) -> jax.Array:
 
     The two states must have terms by answer.
     """
-    odds = mastery._run(logits, chains, backward=False)[2]["mastery"]
+    odds = mastery.filtered_odds(logits, chains)
 
     def chance(name: str) -> Any:
         if name not in logits.by_sequence:
