@@ -248,7 +248,7 @@ def test_a_variance_at_zero():
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("trend", "frame"),
-    [("linear", drawn(60, 5000, 1.0)), ("factor", drawn(300, 30, 1.0)), ("factor", drawn(300, 30, 1.0, 4))],
+    [("linear", drawn(150, 5000, 1.0)), ("factor", drawn(300, 30, 1.0)), ("factor", drawn(300, 30, 1.0, 4))],
     ids=["long learners", "whole answers", "partial credit"],
 )
 def test_intervals_cover(trend, frame):
