@@ -21,7 +21,7 @@ from eigm.core.objective import Objective, objective_of
 from eigm.core.params import Link, Param, Values
 from eigm.core.problem import Problem
 from eigm.core.rows import Context, Input, Row, encode
-from eigm.core.settings import encode_setting
+from eigm.core.settings import encode_setting, show_setting
 from eigm.core.tracing import Block, State
 from eigm.data.lanes import pad, round_up
 from eigm.data.read import Source, read
@@ -229,7 +229,9 @@ class Model(Stepper):
 
     def __repr__(self) -> str:
         given = ((f.name, getattr(self, f.name), f.default) for f in fields(self))
-        shown = ", ".join(f"{name}={value!r}" for name, value, default in given if value != default)
+        shown = ", ".join(
+            f"{name}={show_setting(value)}" for name, value, default in given if value != default
+        )
         return f"{type(self).__name__}({shown})"
 
 

@@ -54,6 +54,23 @@ def decode_setting(value: Any) -> Any:
     return kind(**keywords)
 
 
+def show_setting(value: Any) -> str:
+    """A setting as a user would type it, with each distribution as its name and numbers."""
+    return _show(encode_setting(value))
+
+
+def _show(encoded: Any) -> str:
+    if isinstance(encoded, list):
+        return f"[{', '.join(map(_show, encoded))}]"
+    if not isinstance(encoded, dict):
+        return f"{encoded:.7g}" if isinstance(encoded, float) else repr(encoded)
+    if "mapping" in encoded:
+        return "{" + ", ".join(f"{key!r}: {_show(each)}" for key, each in encoded["mapping"].items()) + "}"
+    keywords = [f"{key}={_show(each)}" for key, each in encoded["keywords"]["mapping"].items()]
+    name = encoded.get("scipy") or encoded["numpyro"]
+    return f"{name}({', '.join([*map(_show, encoded.get('args', ())), *keywords])})"
+
+
 def scipy_distribution(name: str) -> Any:
     from scipy import stats
 
