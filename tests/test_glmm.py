@@ -240,6 +240,8 @@ def test_a_variance_at_zero():
     fit = eigm.GLMM().fit(frame)
     assert all_finite(fit, frame)
     assert 0 < population(fit)["sd"] < 0.25
+    with pytest.warns(eigm.BoundaryWarning, match="bound: sd"):
+        eigm.GLMM().fit(frame, "ml")
     held = eigm.GLMM(sd=0).fit(frame, "ml")
     assert held.log_likelihood == pytest.approx(len(frame) * np.log(0.5))
     np.testing.assert_allclose(held.predict(frame), 0.5, atol=1e-4)

@@ -6,6 +6,7 @@ One node is Laplace's approximation.
 
 from collections.abc import Callable
 from itertools import product
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -66,7 +67,7 @@ def find_modes(
     """
     tolerance = max(float(jnp.finfo(start.dtype).eps) ** 0.4, last_move)
 
-    def step(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+    def step(carry: Any) -> Any:
         effects, last, radius, count = carry
         slope, curvature = derivatives(effects)
         move = jax.vmap(solve_small)(curvature, slope)

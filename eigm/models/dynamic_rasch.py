@@ -24,16 +24,8 @@ from eigm.data.responses import Responses
 from eigm.errors import DataError
 from eigm.inference.compiled import entry_point, in_float64
 from eigm.inference.methods import Method
+from eigm.models import clock as clocks
 from eigm.models import drift, items
-from eigm.models.clock import (
-    TIME,
-    level_at,
-    level_constants,
-    level_in,
-    levels_of,
-    padded_like_labels,
-    with_counts,
-)
 from eigm.models.dispersion import LEAST_DISPERSION, estimate_dispersion
 from eigm.models.drift import Belief, Evidence
 
@@ -78,18 +70,20 @@ class DynamicRasch(Model):
 
     def prepare(self, log: Responses) -> Context:
         clock = self._clock(log)
-        levels = levels_of(log, clock)
-        level = level_at(levels, clock)
+        levels = clocks.levels_of(log, clock)
+        level = clocks.level_at(levels, clock)
         n = np.bincount(level)
         # Progress is the share of answers given so far, so the curve is stiffer where few learners remain.
         middle = (np.cumsum(n) - n / 2) / log.size
         _require_separable(log, middle[level])
         if self.clock == "time":
             _require_separable(log, log.iteration)
-        progress = padded_like_labels((middle - middle[0]) / (np.ptp(middle) or 1))
+        progress = clocks.padded_like_labels((middle - middle[0]) / (np.ptp(middle) or 1))
         wave = np.arange(1, round_up(WAVES + 1) + 1)
         # These are a random walk's principal components, so equal priors on them make the curve one.
-        waves = np.sqrt(2) * np.cos(np.pi * np.outer(padded_like_labels(middle), wave)) / (np.pi * wave)
+        waves = (
+            np.sqrt(2) * np.cos(np.pi * np.outer(clocks.padded_like_labels(middle), wave)) / (np.pi * wave)
+        )
         constants = {
             "progress": progress,
             "waves": waves * (wave <= WAVES),
@@ -97,16 +91,16 @@ class DynamicRasch(Model):
         }
         bank = items.context(log)
         labels = {self.clock: pd.Index(levels), "wave": pd.RangeIndex(1, WAVES + 1), **bank.labels}
-        return Context(labels, constants | level_constants(levels), {**bank.facts, "n": n.tolist()})
+        return Context(labels, constants | clocks.level_constants(levels), {**bank.facts, "n": n.tolist()})
 
     def inputs(self, context: Context) -> dict[str, Input]:
-        return items.inputs(context) | ({"time": TIME} if self.clock == "time" else {})
+        return items.inputs(context) | ({"time": clocks.TIME} if self.clock == "time" else {})
 
     def _clock(self, log: Responses) -> np.ndarray:
         """Each answer's iteration, or its time since the learner's first. It never runs backward."""
         if self.clock == "iteration":
             return log.iteration
-        time = encode(log, {"time": TIME}, Context())["time"]
+        time = encode(log, {"time": clocks.TIME}, Context())["time"]
         answered = pd.Series(np.where(np.isnan(log.correct), -np.inf, time))
         latest = answered.groupby(log.learner.codes).cummax().to_numpy()
         first = answered.replace(-np.inf, np.nan).groupby(log.learner.codes).transform("first").to_numpy()
@@ -122,7 +116,7 @@ class DynamicRasch(Model):
             "y": np.nan_to_num(log.correct),
             "answered": answered,
             "learner": log.learner.codes + 1,
-            "level": level_at(context.labels[self.clock].to_numpy(), clock).astype(np.int32),
+            "level": clocks.level_at(context.labels[self.clock].to_numpy(), clock).astype(np.int32),
             "gap": np.maximum(np.diff(clock, prepend=clock[0]), 0).astype(float),
             "goes_on": np.diff(log.learner.codes, prepend=-1) == 0,
         }
@@ -172,7 +166,7 @@ class DynamicRasch(Model):
         return curve | {name: each for name, each in super().reported(params).items() if name not in hidden}
 
     def estimate(self, log: Responses, method: Method, seed: int) -> Fit:
-        return with_counts(super().estimate(log, method, seed), self.clock)
+        return clocks.with_counts(super().estimate(log, method, seed), self.clock)
 
     # The likelihood.
 
@@ -196,7 +190,7 @@ class DynamicRasch(Model):
             now["clock"] = jnp.maximum(row["time"] - now["first"], learner["clock"])
         persistence = _persistence(values, now["clock"] - learner["clock"])
         belief = drift.drifted(Belief(learner["mean"], learner["variance"]), persistence)
-        mean, sd = _curve(values, level_in(values, now["clock"]))
+        mean, sd = _curve(values, clocks.level_in(values, now["clock"]))
         return now, belief, mean - items.difficulty(values, row), sd
 
     def predict(self, values: Values, state: State, row: Row) -> Row:
@@ -209,7 +203,7 @@ class DynamicRasch(Model):
 
     def describe(self, values: Values, state: State, row: Row) -> Row:
         learner = state["learner"]
-        mean, sd = _curve(values, level_in(values, learner["clock"]))
+        mean, sd = _curve(values, clocks.level_in(values, learner["clock"]))
         return {"ability": mean + sd * learner["mean"], "ability_sd": sd * jnp.sqrt(learner["variance"])}
 
     # Looking back.

@@ -15,6 +15,7 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from eigm.core.effects import WithEffects
+from eigm.core.estimation import boundary_warning
 from eigm.core.fit import Fit
 from eigm.core.model import Model, numbered_learners
 from eigm.core.params import Link, Normal, Param, Values
@@ -44,6 +45,7 @@ FEWEST_ANSWERS = 10  # a level with fewer is thin, and shares its mean with the 
 SHARED_ANSWERS = 50  # ... until they hold this many
 MOST_COUPLED = 2000  # levels; the full Hessian of more would cost more than the fit
 MOST_NODES = 100
+SINGULAR = 0.01
 SCORING_NODES = {1: 64, 2: 32}  # along each axis, by the number of effects
 FARTHEST_LOGIT = 30.0
 VARIANCE_OF_ANSWER = 0.2  # p (1 - p), roughly
@@ -230,7 +232,17 @@ class GLMM(WithEffects, Model):
             # An error that all the means share is made up by the learner's own effect.
             shared = fit.tables[""]["sd"] ** 2 / len(log.learner)
             constants["curve_variance"] = padded_like_labels(np.maximum(curve["mean_se"] ** 2 - shared, 0))
+            if fitted.priors == "flat":
+                fit = replace(fit, warnings=boundary_warning(self._singular(fit)) | dict(fit.warnings))
         return replace(fit, model=self, context=replace(fit.context, constants=constants))
+
+    def _singular(self, fit: Fit) -> list[str]:
+        """The covariance's estimates at a bound. The likelihood is so flat there that a search stops short."""
+        found, span = fit.tables[""], fit.context.constants["span"]
+        gaps = {"sd": found["sd"]} if self.sd is None else {}
+        if self.slope:
+            gaps |= {"slope_sd": found["slope_sd"] * span, "correlation": 1 - np.abs(found["correlation"])}
+        return [name for name, gap in gaps.items() if gap[0] < SINGULAR]
 
     def coupling(self, values: Values, log: Responses, context: Context) -> tuple[str, np.ndarray] | None:
         count = len(context.labels[self.clock])
