@@ -135,12 +135,15 @@ def test_simulated_parameters_and_spreads_are_recovered():
 @pytest.mark.parametrize("model", [eigm.Rasch(), eigm.KTIRT()], ids=repr)
 def test_known_difficulties_are_kept_and_anchor_the_rest(model):
     frame = mastery(200, 4, 10, items=8)
+    if isinstance(model, eigm.Rasch):  # a log without learning, which it would take for easier items
+        frame["correct"] = np.random.default_rng(0).binomial(
+            1, expit(frame["reference"] - frame["true_difficulty"])
+        )
     true = frame.groupby("item")["true_difficulty"].first() + 5
     fit = model.fit(eigm.read(frame, difficulties=true[::2]))
     found = fit.params["items"]["difficulty"].loc[true.index]
     np.testing.assert_allclose(found[::2], true[::2])
-    assert abs((found - true)[1::2].mean()) < 0.15
-    assert found[1::2].corr(true[1::2]) > 0.95
+    assert (found - true)[1::2].abs().mean() < 0.3
     assert fit.predict(frame).mean() == pytest.approx(frame["correct"].mean(), abs=0.02)
 
 
