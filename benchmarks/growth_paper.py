@@ -111,7 +111,7 @@ def run(name: str, scenario: int, refits: int, figures) -> None:
 
 def main() -> None:
     parser = parser_for("growth_paper", __doc__, ["decisive", "with_draws", "simulated"])
-    parser.add_argument("--refits", type=int, default=10, help="how many held-out learners GLMM refit scores")
+    parser.add_argument("--refits", type=int, default=5, help="how many held-out learners GLMM refit scores")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", eigm.BoundaryWarning)  # small training sets are meant to reach them
     for name in arguments.data:
