@@ -54,9 +54,8 @@ def test_every_route_gives_the_numbers_of_trace(name, monkeypatch):
     fit, frame = fitted(name), live_log()
     expected, tracker = fit.trace(frame), fit.tracker()
     for row, traced in zip(frame.to_dict("records"), expected.to_dict("records"), strict=True):
-        correct = row.pop("correct")
         assert tracker.predict(**row) == pytest.approx(traced["p_correct"], abs=1e-8)
-        assert tracker.update(correct=correct, **row) == pytest.approx(traced, abs=1e-8)
+        assert tracker.update(**row) == pytest.approx(traced, abs=1e-8)
 
     early, middle, late = frame[:50], frame[50:100], frame[100:]
     assert_same(fit.tracker(early).update(frame[50:]), expected[50:])
@@ -147,7 +146,7 @@ def test_recommend_ranks_by_distance_from_the_target():
 
 def test_recommend_takes_bare_skills():
     tracker = fitted("bkt").tracker()
-    ranked = tracker.recommend("ana", ["a", "b", "c"], target=1)
+    ranked = tracker.recommend("ana", ["a", "b", "c"], target=1, order=7)
     assert ranked["skill"].tolist() == sorted("abc", key=lambda skill: -tracker.predict("ana", skill=skill))
 
 

@@ -92,7 +92,7 @@ class Keywords:
 @lru_cache(maxsize=1024)
 def _keywords_for(columns: tuple[str, ...], names: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
     """The keyword that gives each column, where one does. Others are ignored, unless they look like a slip."""
-    roles = assign_roles([*REQUIRED, *names], {role: role for role in REQUIRED})
+    roles = assign_roles(dict.fromkeys([*REQUIRED, *names]), {role: role for role in REQUIRED})
     spelled = {plain(name): name for name in names}
     found = {column: roles.get(column) or spelled.get(plain(column)) for column in columns}
     unused = [name for name in names if name not in [*found.values(), *roles.values()]]

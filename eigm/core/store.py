@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 SHARED = ""  # the owner of slots that all learners share; no learner has this name
 STORED = np.dtype("<f8")
@@ -58,8 +57,11 @@ class Store:
         names, arrays = {}, {}
         for kind, (owners, labels, vectors) in listing.items():
             for part, texts in (("owners", owners), ("labels", labels)):
-                arrays[f"{kind} {part}"], distinct = pd.factorize(np.array(texts, object))
-                names[f"{kind} {part}"] = distinct.tolist()
+                codes: dict[str, int] = {}
+                arrays[f"{kind} {part}"] = np.array(
+                    [codes.setdefault(t, len(codes)) for t in texts], np.int64
+                )
+                names[f"{kind} {part}"] = list(codes)
             arrays[f"{kind} slots"] = np.array(vectors, STORED).reshape(-1, len(self.new[kind]))
         return names, arrays
 

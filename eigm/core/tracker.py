@@ -106,8 +106,9 @@ class Tracker:
         if len(table) == 0:
             return table.assign(p_correct=np.zeros(0))
         asked = table.assign(learner=learner_of(learner), correct=math.nan, **columns)
-        log = read(asked, learner="learner", correct="correct")
-        p = self._run(log)["p_correct"].to_numpy()
+        if "order" not in self._keywords.columns:  # rows that shared an order could be read as one answer
+            asked["order"] = range(len(asked))
+        p = self._run(read(asked, learner="learner", correct="correct"))["p_correct"].to_numpy()
         return table.assign(p_correct=p).take(np.argsort(np.abs(p - target), kind="stable"))
 
     def state(self, learner: Any) -> dict[str, Any]:
