@@ -8,6 +8,7 @@ from scipy.special import expit, logit
 
 import eigm
 from eigm.core import problem, tracing
+from eigm.core.rows import numbers_in
 from eigm.data.simulate import mastery
 
 NAMES = ["prior", "learn", "guess", "slip"]
@@ -223,3 +224,28 @@ def test_the_likelihood_reaches_pybkts_and_forgetting_never_lowers_it(real_data,
     plain, forgetful = (observed(eigm.BKT(forget=forget).fit(frame, "ml"), frame) for forget in (0, None))
     assert plain.sum() >= peer
     assert (forgetful - plain).groupby(skill).sum().min() > -1e-3
+
+
+def test_features_that_would_mislead_are_refused():
+    frame = plain_log(20).rename(columns={"correct": "Outcome"})
+    frame["seconds"] = np.where(frame.index % 3, frame.index.astype(str), "timeout")
+    for name, cause in [
+        ("correct", "outcome itself"),
+        ("C(outcome)", "outcome itself"),
+        ("seconds", "'timeout'"),
+        ("age", "age"),
+    ]:
+        with pytest.raises(eigm.DataError, match=cause):
+            eigm.BKT(features={"emission": [name]}).fit(frame)
+    for features in ({"emission": 3}, {"emission": [["a"]]}, {"guess": ["a"]}, ["hint"]):
+        with pytest.raises(ValueError, match="list of columns"):
+            eigm.BKT(features=features)
+
+
+def test_a_feature_of_booleans_is_the_same_from_a_file(tmp_path):
+    frame = plain_log(20).assign(late=lambda frame: frame["order"] > 9)
+    frame.to_csv(tmp_path / "log.csv", index=False)
+    from_file, from_frame = (
+        numbers_in(eigm.read(source), "late") for source in (tmp_path / "log.csv", frame)
+    )
+    np.testing.assert_array_equal(from_file, from_frame)

@@ -65,6 +65,7 @@ def test_settings_learners_and_summary(run):
         ("fit log.csv --model elo-growth --method em", "map, ml"),
         ("trace empty.csv log.csv", "damaged"),
         ("simulate growth --learners 0", "at least 1"),
+        ("simulate growth --learners 100000000000", "limit"),
     ],
 )
 def test_bad_input_gets_one_line_and_harms_nothing(run, tmp_path, command, cause):
@@ -84,3 +85,5 @@ def test_an_input_is_never_the_output(run):
     assert status == 2
     assert "also an input" in messages
     assert len(pd.read_csv("log.csv")) == len(sample_log())
+    sample_log().groupby("item")["difficulty"].first().to_csv("bank.csv")
+    assert "also an input" in run("fit log.csv --model elo-growth --difficulties bank.csv -o bank.csv")[2]

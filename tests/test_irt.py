@@ -202,3 +202,39 @@ def test_rasch_recovers_the_spread_and_covers_abilities_under_partial_credit():
         < ((learners["ability"] - truth + truth.mean()).abs() < 1.645 * learners["ability_sd"]).mean()
         < 0.96
     )
+
+
+@pytest.mark.slow
+def test_items_that_two_skills_share_are_not_constrained_twice():
+    frame = mastery(200, 4, 10, items=8)
+    frame["skill"] = np.random.default_rng(0).choice(["a", "b"], len(frame))
+    model = eigm.KTIRT(**CHAIN, gap=0)
+    fits = [model.fit(rows, "ml") for rows in (frame, frame.drop(columns="order")[::-1])]
+    assert fits[0].log_likelihood == pytest.approx(fits[1].log_likelihood, abs=1e-2)
+    assert fits[0].log_likelihood >= eigm.Rasch().fit(frame, "ml").log_likelihood
+    assert fits[0].record["parameters"] == 32 + 2
+
+
+def test_a_fit_reads_the_roles_that_it_was_fitted_with():
+    frame = mastery(200, 4, 10, items=8)
+    rasch = eigm.Rasch().fit(frame)
+    pd.testing.assert_series_equal(rasch.predict(frame.assign(difficulty=6.0)), rasch.predict(frame))
+    with pytest.raises(eigm.DataError, match="no item column"):
+        rasch.predict(frame.drop(columns="item"))
+    fit = eigm.BKT(**CHAIN, guess=0.2, slip=0.1).fit(small_log().drop(columns="skill"))
+    expected = fit.predict(small_log().drop(columns="skill"))
+    pd.testing.assert_series_equal(fit.predict(small_log()), expected)
+    np.testing.assert_allclose(fit.tracker().update(small_log())["p_correct"], expected)
+    tracker = fit.tracker()
+    live = [
+        tracker.update(row.learner, row.correct, skill=row.skill)["p_correct"]
+        for row in small_log().itertuples()
+    ]
+    np.testing.assert_allclose(live, expected)
+
+
+def test_a_learners_abilities_by_skill_are_averaged():
+    frame = small_log()
+    fit = eigm.KTIRT(**CHAIN, c0=-0.7, gap=2.5, sd=0.9, ability="per_skill").fit(frame, "ml")
+    last = fit.trace(frame).groupby([frame["learner"], frame["skill"]]).last().groupby("learner").mean()
+    np.testing.assert_allclose(fit.learners(frame)[["ability", "mastery"]], last[["ability", "mastery"]])

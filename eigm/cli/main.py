@@ -43,6 +43,8 @@ def fit(
 ) -> None:
     """Fit a model to a log and save it."""
     check_output(output, files)
+    if str(output) == "-":
+        raise ValueError("a fit is saved to a file, not to standard output")
     use_compilation_cache()
     kind = model_class(model)
     fitted = kind(**parse_settings(kind, settings or [])).fit(read(files), method, seed=seed)
@@ -71,6 +73,15 @@ def trace(
     use_compilation_cache()
     fitted, log = load_fit(model), read(files)
     earlier = read(history) if history else None
+    for role in ("item", "skill"):
+        if (
+            (held := getattr(log, role))
+            and role in fitted.context.labels
+            and not (role == "skill" and fitted.ignores_skills)
+        ):
+            unseen = len(held.names.difference(fitted.context.labels[role]))
+            if unseen:
+                say(f"{unseen:,} of {len(held):,} {role}s are new to the fit")
     if learners:
         _write(fitted.learners(log, earlier).reset_index(), output)
     else:
@@ -146,7 +157,7 @@ def main() -> None:
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         try:
             app()
-        except (ValueError, OSError) as error:
+        except (ValueError, OSError, MemoryError) as error:
             cause = (
                 f"{error.filename}: {error.strerror}"
                 if isinstance(error, OSError) and error.filename

@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 import platformdirs
 import typer
 
+from eigm.cli.arguments import check_output
 from eigm.data.roles import REQUIRED, ROLES
 
 CACHE_BYTES = 256 << 20
@@ -56,6 +57,9 @@ def reads_a_log(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def with_flags(**given: Any) -> None:
         flags = {name: given.pop(name) for name in READ_FLAGS}
+        if flags["difficulties"]:
+            for name in ("output", "report"):
+                check_output(given.get(name), [flags["difficulties"]])
 
         def read_files(files: list[Path]) -> Any:
             from eigm.data.read import read

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -101,20 +101,28 @@ class Fit:
         return self.trace(log, history)["p_correct"]
 
     def learners(self, log: Source, history: Source | None = None) -> pd.DataFrame:
-        """One row a learner: the number of answers, their mean outcome, and the state after the last."""
+        """One row a learner: the number of answers, their mean outcome, and the state after the last.
+
+        What is kept by skill is averaged over the skills that the learner has met.
+        """
         log = _with_history(log, history)
         traced = self.trace_answers(log)
         answered = ~np.isnan(log.correct)
         table = pd.DataFrame({"answers": log.learner.counts(answered).astype(int)})
         table["correct"] = log.learner.counts(np.where(answered, log.correct, 0)) / table["answers"]
-        for name in ("ability", "ability_sd"):
-            if name in traced:
-                table[name] = traced[name][log.starts[1:] - 1]
-        if "mastery" in traced:
-            sequences = pd.DataFrame({"learner": log.learner.codes, "mastery": traced["mastery"]})
-            table["mastery"] = (
-                sequences.groupby(log.sequences()[0]).last().groupby("learner")["mastery"].mean()
+        state = pd.DataFrame(
+            {name: traced[name] for name in ("ability", "ability_sd", "mastery") if name in traced}
+        )
+        by_skill = [
+            name for name in state if name == "mastery" or getattr(self.model, "ability", "") == "per_skill"
+        ]
+        last = state.take(log.starts[1:] - 1).reset_index(drop=True)
+        if by_skill:
+            sequences = (
+                state[by_skill].assign(learner=log.learner.codes).groupby(self.as_fitted(log).sequences()[0])
             )
+            last[by_skill] = sequences.last().groupby("learner").mean()
+        table = table.join(last)
         more = self.model.describe_learners(self, log)
         table = table if more is None else table.assign(**more)
         return table.set_axis(log.learner.names.rename("learner"))[log.learner.counts(log.reported) > 0]
@@ -158,10 +166,21 @@ class Fit:
     def trace_answers(self, log: Responses, smooth: bool = False) -> dict[str, np.ndarray]:
         """The trace's columns in the log's own order of answers, history included."""
         draws, constants = self.on_device
+        if "item" in self.context.labels and log.item is None and log.difficulty is None:
+            raise DataError("the log has no item column: the model was fitted by item")
+        log = self.as_fitted(log)
         rows = encode(log, self.model.inputs(self.context), self.context)
         traced = tracing.trace(self.model.structure, draws, constants, log, rows)
         traced = {name: traced[name] for name in COLUMN_ORDER if name in traced}
         return traced | self._smoothed(log) if smooth else traced
+
+    @property
+    def ignores_skills(self) -> bool:
+        """Whether the model reads skills and was fitted without any, so that all answers are of one."""
+        return any(list(self.context.labels.get(dim, ())[:2]) == [""] for dim in ("skill", "component"))
+
+    def as_fitted(self, log: Responses) -> Responses:
+        return replace(log, skill=None) if self.ignores_skills and log.skill else log
 
     def _smoothed(self, log: Responses) -> dict[str, np.ndarray]:
         draws, constants = jax.device_get(self.on_device)

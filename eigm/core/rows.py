@@ -69,7 +69,12 @@ def numbers_in(log: Responses, column: str) -> np.ndarray:
     """A role's or a column's numbers. An absent column is blank throughout."""
     if column in ROLES and getattr(log, column) is not None:
         return getattr(log, column)
-    return cells.numbers(log.column(column)) if has_column(log, column) else np.full(log.size, np.nan)
+    if not has_column(log, column):
+        return np.full(log.size, np.nan)
+    found = log.column(column)
+    if found.dtype == "str" and cells.tidy(found[:1]).isin(["true", "false"]).all():  # a file's booleans
+        found = cells.tidy(found).replace({"true": "1", "false": "0"})
+    return cells.numbers(found)
 
 
 def key_of(label: str) -> int:

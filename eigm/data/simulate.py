@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from eigm.data.limits import check_answers
+
 Shape = Literal["paper", "flat", "jumps", "decline"]
 Items = Literal["adaptive", "fixed", "shuffled"]
 
@@ -47,6 +49,7 @@ def growth(
     """
     if min(learners, iterations, parts) < 1 or not 0 <= dropout <= 1:
         raise ValueError("learners, iterations and parts must be at least 1, and dropout from 0 to 1")
+    check_answers(learners * iterations)
     rng = np.random.default_rng(seed)
     size = (iterations, learners)
     curve = _mean_curve(shape, np.linspace(0, 1, iterations))
@@ -100,6 +103,7 @@ def mastery(
     """
     if min(learners, skills, answers, items) < 1 or min(ability_sd, difficulty_sd) < 0 or not 0 <= forget < 1:
         raise ValueError("counts must be at least 1, spreads at least 0, and forget a probability")
+    check_answers(max(learners * answers, items) * skills)
     rng = np.random.default_rng(seed)
     centres = {"prior": -0.8, "learn": -1.7, "guess": -1.0, "slip": -2.2}
     truth = {name: expit(rng.normal(centre, 0.4, skills)) for name, centre in centres.items()}

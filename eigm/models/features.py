@@ -13,6 +13,7 @@ import pandas as pd
 from eigm.core.params import Normal, Param, Values
 from eigm.core.rows import Context, Input, Row, encode, has_column, labels_in, numbers_in
 from eigm.data.responses import LABEL_ROLES, Responses
+from eigm.data.roles import plain
 from eigm.errors import DataError, listed
 from eigm.models import history
 
@@ -26,11 +27,14 @@ def normalise(features: Any) -> Features:
     """A `features=` setting in a form that can be hashed."""
     try:
         given = dict(features or ())
+        names = {logit: [each] if isinstance(each, str) else list(each) for logit, each in given.items()}
+        usable = names.keys() <= set(LOGITS) and all(
+            isinstance(n, str) for each in names.values() for n in each
+        )
     except (TypeError, ValueError):
-        given = {features: ()} if isinstance(features, str) else {repr(features): ()}
-    if unknown := given.keys() - set(LOGITS):
-        raise ValueError(f"features maps any of {listed(LOGITS)} to columns, not {listed(unknown)}")
-    names = {logit: [given[logit]] if isinstance(given[logit], str) else given[logit] for logit in given}
+        usable = False
+    if not usable:
+        raise ValueError(f"features maps any of {listed(LOGITS)} to a list of columns, not {features!r}")
     return tuple((logit, tuple(dict.fromkeys(names[logit]))) for logit in LOGITS if names.get(logit))
 
 
@@ -53,13 +57,17 @@ def _numbers(log: Responses, name: str) -> np.ndarray | None:
         if has_column(log, name):
             raise DataError(f"{name!r} is both a history feature and a column of the log; rename the column")
         return history.columns(log, (name,))[name]
+    if plain(_column(name)) in {"correct", plain(log.roles.get("correct", "correct"))}:
+        raise DataError(
+            f"{name!r} is the outcome itself; as a feature it would show each prediction its answer"
+        )
     column = log.column(_column(name)) if name not in LABEL_ROLES else None
     if column is None or name != _column(name) or isinstance(column.dtype, pd.CategoricalDtype):
         return None
     try:
         return numbers_in(log, name)
     except DataError as error:
-        if pd.to_numeric(column, errors="coerce").notna().mean() > 0.9:
+        if pd.to_numeric(column.drop_duplicates(), errors="coerce").notna().mean() > 0.5:
             raise DataError(f"{error}; to take the column as categories, name it C({name})") from error
         return None
 

@@ -31,7 +31,15 @@ def level(log: Responses) -> float:
 
 def context(log: Responses) -> Context:
     """The label "item" if the log has items, and the fact "difficulties": whether it gives any."""
-    return Context({"item": log.item.names} if log.item else {}, facts={"difficulties": len(known(log)) > 0})
+    facts = {"difficulties": len(known(log)) > 0}
+    if log.item is None:
+        return Context(facts=facts)
+    # Without known difficulties the fit has a scale of its own, on which a later log's need not lie.
+    return Context(
+        {"item": log.item.names},
+        {} if facts["difficulties"] else {"own_items": np.array(len(log.item))},
+        facts,
+    )
 
 
 def inputs(context: Context) -> dict[str, Input]:
@@ -59,11 +67,10 @@ def skill_input(context: Context) -> Input:
 def difficulty(values: Values, row: Row) -> jax.Array | float:
     """The row's own difficulty, else its item's, else 0. It works on whole arrays of rows too."""
     of_item = values["difficulty"][row["item"]] if "item" in row else 0.0
-    return (
-        jnp.where(jnp.isnan(row["difficulty"]), of_item, row["difficulty"])
-        if "difficulty" in row
-        else of_item
-    )
+    if "difficulty" not in row:
+        return of_item
+    unusable = jnp.isnan(row["difficulty"]) | (row.get("item", 0) < values.get("own_items", 0))
+    return jnp.where(unusable, of_item, row["difficulty"])
 
 
 def share_right(labels: Labels, y: np.ndarray) -> np.ndarray:

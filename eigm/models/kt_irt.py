@@ -8,6 +8,8 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from scipy.special import logit
 
 from eigm.core.params import LONGEST_MOVE, Link, Param, Values
@@ -88,8 +90,8 @@ class KTIRT(HasAbility, KnowledgeTracing):
             "slip": jax.nn.sigmoid(values["level"] - c1),
         }
         if "centre_items" in values:
-            difficulty, home, share = values["difficulty"], values["item_skill"], values["item_share"]
-            mean = jax.ops.segment_sum(share * difficulty, home, len(c1))[home]
+            difficulty, group, share = values["difficulty"], values["item_group"], values["item_share"]
+            mean = jax.ops.segment_sum(share * difficulty, group, len(c1))[group]
             bounded = jnp.clip(difficulty - mean, -items.BOUND, items.BOUND)
             values = values | {"difficulty": jnp.where(share > 0, bounded, difficulty)}
         return values | rates | {"c1": c1}
@@ -167,18 +169,28 @@ class KTIRT(HasAbility, KnowledgeTracing):
 def _items_in_skills(log: Responses, c0: float | None) -> Context:
     """How the items' difficulties trade against their skills' parameters.
 
-    Maximum likelihood holds each skill's mean difficulty at 0, with each item's share in that mean. A skill with
+    Maximum likelihood holds each skill's mean difficulty at 0, with each item's share in that mean. Skills
+    that share an item have one mean between them. A skill with
     a known difficulty or a given `c0` has its scale already, and items at a bound take no part.
     """
     if log.item is None:
         return Context()
     skill, skills = log.skill_or_blank, len(log.skill_or_blank)
-    home = np.empty(len(log.item), np.int32)
-    home[log.item.codes] = skill.codes
-    floating = np.bincount(home, ~np.isnan(items.known_by_item(log)), skills) == 0
-    centred = floating[home] & (items.extremes(log) == 0) & (c0 is None)
-    count = np.bincount(home, centred)
-    by_item = {"item_skill": home, "item_share": centred / np.maximum(count[home], 1)}
+    # Sorted by label, so that ties do not depend on the order of rows.
+    rank = skill.names.argsort().argsort()
+    answers = coo_array((1 + 1e-9 * rank[skill.codes], (log.item.codes, skill.codes))).tocsr()
+    home = answers.argmax(axis=1).astype(np.int32)
+    known, inside = ~np.isnan(items.known_by_item(log)), items.extremes(log) == 0
+    tying = answers[inside | known]
+    group = connected_components(tying.T @ tying)[1].astype(np.int32)
+    floating = (np.bincount(group[home], known, skills) == 0)[group]
+    centred = floating[home] & inside & (c0 is None)
+    count = np.bincount(group[home], centred)
+    by_item = {
+        "item_skill": home,
+        "item_group": group[home],
+        "item_share": centred / np.maximum(count[group[home]], 1),
+    }
 
     # A skill's level is known no better than its items' mean, and its prior no better than its first items'.
     first = np.bincount(log.item.codes[log.sequences()[1] == 0], minlength=len(home))
