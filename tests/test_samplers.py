@@ -130,6 +130,7 @@ def test_both_metrics_find_a_normal_targets_covariance(size, seed):
 
 
 def test_a_ridge_is_found_with_fewer_probes_and_draws_than_coordinates(monkeypatch):
+    monkeypatch.setattr(metric, "LARGEST_EXACT", 30)
     monkeypatch.setattr(metric, "MOST_PROBES", 30)
     rng, ridge = np.random.default_rng(0), np.full(400, 400**-0.5)
     precision = np.eye(400) - 0.99 * np.outer(ridge, ridge)

@@ -69,7 +69,8 @@ def _by_chain(fit: Fit, variables: dict[str, tuple[str, np.ndarray]], labels: di
 
 def _posterior(fit: Fit) -> xr.Dataset:
     """Every column of `fit.params` that has an interval."""
-    variables, labels = {}, {}
+    variables = {}
+    labels: dict[str, Any] = {}
     for dim, table in fit.tables.items():
         shown = "skill" if dim == "component" else dim
         for name in (name for name in table if f"{name}_se" in table):
@@ -80,8 +81,8 @@ def _posterior(fit: Fit) -> xr.Dataset:
 
 
 def _statistics(fit: Fit) -> xr.Dataset:
-    kinds = ((*name.split(" ", 1), each) for name, each in fit.extras.items())
-    return _by_chain(fit, {name: ("", each.ravel()) for kind, name, each in kinds if kind == "statistic"}, {})
+    kept = (name for name in fit.extras if name.startswith("statistic "))
+    return _by_chain(fit, {name.split()[1]: ("", fit.extras[name].ravel()) for name in kept}, {})
 
 
 def _log_likelihood(fit: Fit, log: Responses) -> xr.Dataset:

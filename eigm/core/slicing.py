@@ -123,7 +123,7 @@ class Slicer:
         for dim, columns in tables.items():
             own = np.stack(columns, axis=1)
             if dim is None or (dim != UNITS and not _independent(dim, density)):
-                groups += [[place] for place in own[own >= 0]]
+                groups += list(own[own >= 0][:, None])
                 continue
             part = np.full(size, -1, np.int32)
             part[own[own >= 0]] = np.nonzero(own >= 0)[0]

@@ -101,7 +101,8 @@ def _run_stage(
     step: Step, tuning: Any, states: list[Any], length: int, thin: int, report: Callable[[int], None]
 ) -> tuple[list[Any], Record]:
     """The chains' last states, and their records as `[chains, length, ...]`."""
-    tuning, states, stop = *jax.device_put((tuning, states)), Event()
+    tuning, states = jax.device_put((tuning, states))
+    stop = Event()
     _advance(step, tuning, states[0], 0)  # compiled here once, and not by each thread
 
     def run(state: Any) -> tuple[Any, Record]:
@@ -117,9 +118,9 @@ def _run_stage(
             count = min(max(fitting, 1), 4 * count, MOST_PER_CALL, left)
         return state, jax.tree.map(lambda *each: np.concatenate(each), *parts or [{}])
 
-    states, records = zip(*on_every_core(run, states, stop), strict=True)
+    ends, records = zip(*on_every_core(run, states, stop), strict=True)
     joined = jax.tree.map(lambda *each: np.stack(each), *records)
-    return jax.device_get(list(states)), thinned(joined, thin) | {"x": joined["x"]}
+    return jax.device_get(list(ends)), thinned(joined, thin) | {"x": joined["x"]}
 
 
 class Target(NamedTuple):

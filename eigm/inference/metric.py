@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eigm.inference.curvature import NUDGE, Gradient
+from eigm.inference.curvature import NUDGE, Curvature, Gradient
 
-MOST_PROBES = 600  # gradients spent on the curvature; up to this size it is exact
+LARGEST_EXACT = 3000  # up to this size the whole Hessian is taken, at one gradient a coordinate
+MOST_PROBES = 600  # gradients spent on a larger one
 FLATTEST = 2e-3  # the least curvature believed at the mode, where 1 is typical
 PRIOR_DRAWS = 10  # what the previous metric is worth against new draws
 
@@ -54,8 +55,26 @@ class Metric(NamedTuple):
         return Metric(self.scale, axes, np.pad(self.stretch[kept], (0, missing), constant_values=1))
 
 
+def _bounded(hessian: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The curvatures, made positive, and their axes as rows."""
+    curvature, axes = np.linalg.eigh((hessian + hessian.T) / 2)
+    return np.maximum(np.abs(curvature), FLATTEST), axes.T
+
+
 def from_curvature(gradient: Gradient, mode: np.ndarray, rng: np.random.Generator) -> Metric:
-    """Laplace's approximation, within the subspace that Lanczos's iteration finds the extremes in."""
+    """Laplace's approximation. The scale takes what it can, so that few axes have much stretch left."""
+    if len(mode) > LARGEST_EXACT:
+        return _from_probes(gradient, mode, rng)
+    along = Curvature(gradient, mode).along
+    curvature, axes = _bounded(np.array([along(np.array([i])) for i in range(len(mode))]))
+    scale = ((1 / curvature) @ axes**2 / (curvature @ axes**2)) ** 0.25
+    axes = axes * scale
+    curvature, axes = np.linalg.eigh(axes.T * curvature @ axes)
+    return Metric(scale, axes.T, curvature**-0.5)
+
+
+def _from_probes(gradient: Gradient, mode: np.ndarray, rng: np.random.Generator) -> Metric:
+    """The same within the subspace in which Lanczos's iteration finds the extremes."""
     basis = np.zeros((min(len(mode), MOST_PROBES), len(mode)))
     products, at_mode, probe = np.zeros_like(basis), gradient(mode), rng.normal(size=len(mode))
     for i in range(len(basis)):
@@ -64,9 +83,8 @@ def from_curvature(gradient: Gradient, mode: np.ndarray, rng: np.random.Generato
             probe -= basis[:i] @ probe @ basis[:i]
         basis[i] = probe / np.linalg.norm(probe)
         probe = products[i] = (gradient(mode + NUDGE * basis[i]) - at_mode) / NUDGE
-    within = products @ basis.T
-    curvature, axes = np.linalg.eigh((within + within.T) / 2)
-    return Metric(np.ones(len(mode)), axes.T @ basis, np.maximum(np.abs(curvature), FLATTEST) ** -0.5)
+    curvature, axes = _bounded(products @ basis.T)
+    return Metric(np.ones(len(mode)), axes @ basis, curvature**-0.5)
 
 
 def from_draws(draws: np.ndarray, gradients: np.ndarray, previous: Metric) -> Metric:
@@ -90,8 +108,10 @@ def from_draws(draws: np.ndarray, gradients: np.ndarray, previous: Metric) -> Me
     basis = np.eye(len(scale)) if len(seen) >= len(scale) else np.linalg.qr(seen.T)[0].T
     before = previous.covariance_times(basis) @ basis.T
     draws, gradients = draws @ basis.T, gradients @ basis.T
-    root = np.linalg.cholesky(gradients.T @ gradients + PRIOR_DRAWS * np.linalg.inv(before))
-    size, axes = np.linalg.eigh(root.T @ (draws.T @ draws + PRIOR_DRAWS * before) @ root)
+    # With fewer draws than coordinates, the two span different subspaces, which would pass for stretch.
+    weight = max(PRIOR_DRAWS, (len(scale) - len(draws)) / 4)
+    root = np.linalg.cholesky(gradients.T @ gradients + weight * np.linalg.inv(before))
+    size, axes = np.linalg.eigh(root.T @ (draws.T @ draws + weight * before) @ root)
     half = np.linalg.solve(root.T, axes * np.abs(size) ** 0.25)
     variance, axes = np.linalg.eigh(half @ half.T)
     return Metric(scale, axes.T @ basis, np.sqrt(np.maximum(variance, 1e-12)))

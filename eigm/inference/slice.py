@@ -32,9 +32,9 @@ class Block(NamedTuple):
 
 
 class SliceState(NamedTuple):
-    x: jax.Array
-    key: jax.Array
-    evaluations: jax.Array  # of a density, in the last sweep
+    x: Any
+    key: Any
+    evaluations: Any  # of a density, in the last sweep
 
 
 class _Search(NamedTuple):

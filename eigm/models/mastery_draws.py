@@ -51,7 +51,7 @@ def draw_mastery(key: jax.Array, logits: Logits, chains: Chains) -> jax.Array:
         return uniform * (weight + jnp.where(last, 1, if_not)) < weight
 
     def step(later: jax.Array, outcomes: Any) -> tuple[jax.Array, jax.Array]:
-        now = jnp.where(later, *outcomes)
+        now = jnp.where(later, outcomes[0], outcomes[1])
         return now, now
 
     outcomes = outcome(1 - forget, learn), outcome(forget, 1 - learn)
