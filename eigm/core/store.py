@@ -54,7 +54,8 @@ class Store:
 
     def to_saved(self, listing: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """A listing as JSON content and named arrays."""
-        names, arrays = {}, {}
+        names: dict[str, Any] = {}
+        arrays: dict[str, np.ndarray] = {}
         for kind, (owners, labels, vectors) in listing.items():
             for part, texts in (("owners", owners), ("labels", labels)):
                 codes: dict[str, int] = {}
