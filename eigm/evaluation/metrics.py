@@ -47,7 +47,7 @@ class Auc:
         np.multiply(counts[self.wrong_unit], self.wrong_share, out=wrong_below[1:])
         np.cumsum(wrong_below, axis=0, out=wrong_below)
         wins = np.einsum("ur,ur->r", counts, self.beats @ wrong_below)
-        return _ratio(wins, (self.right_of_unit @ counts) * wrong_below[-1])
+        return _ratio(wins, _total(self.right_of_unit, counts) * wrong_below[-1])
 
 
 class Mean:
@@ -59,7 +59,7 @@ class Mean:
         self.root = root
 
     def __call__(self, counts: np.ndarray) -> np.ndarray:
-        mean = _ratio(self.total @ counts, self.size @ counts)
+        mean = _ratio(_total(self.total, counts), _total(self.size, counts))
         return np.sqrt(mean) if self.root else mean
 
 
@@ -70,7 +70,7 @@ class CalibrationError:
         self.gap, self.size = csr_array((y - p, (_bins(p), unit))), np.bincount(unit)
 
     def __call__(self, counts: np.ndarray) -> np.ndarray:
-        return np.abs(self.gap @ counts).sum(axis=0) / (self.size @ counts)
+        return np.abs(self.gap @ counts).sum(axis=0) / _total(self.size, counts)
 
 
 def of_predictions(y: np.ndarray, p: np.ndarray, unit: np.ndarray) -> dict[str, Statistic]:
@@ -161,6 +161,11 @@ def ability_errors(reference: ArrayLike, ability: ArrayLike, group: ArrayLike = 
 
 def _bins(p: np.ndarray) -> np.ndarray:
     return np.searchsorted(np.percentile(p, np.linspace(0, 1, BINS + 1)[1:-1] * 100), p)
+
+
+def _total(of_unit: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    # Not `@`: BLAS would wake its threads for each small product, which costs more than the product.
+    return np.einsum("u,ur->r", of_unit, counts)
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
