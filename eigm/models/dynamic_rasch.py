@@ -89,9 +89,10 @@ class DynamicRasch(Model):
             "waves": waves * (wave <= WAVES),
             "dispersion": np.array(estimate_dispersion(self, log)),
         }
-        bank = items.context(log)
-        labels = {self.clock: pd.Index(levels), "wave": pd.RangeIndex(1, WAVES + 1), **bank.labels}
-        return Context(labels, constants | clocks.level_constants(levels), {**bank.facts, "n": n.tolist()})
+        labels = {self.clock: pd.Index(levels), "wave": pd.RangeIndex(1, WAVES + 1)}
+        return Context(labels, constants | clocks.level_constants(levels), {"n": n.tolist()}).merged(
+            items.context(log)
+        )
 
     def inputs(self, context: Context) -> dict[str, Input]:
         return items.inputs(context) | ({"time": clocks.TIME} if self.clock == "time" else {})
