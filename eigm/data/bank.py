@@ -20,11 +20,19 @@ ELO_POINTS_PER_LOGIT = 400 / np.log(10)
 LARGEST_USUAL_LOGIT = 50
 
 
-def logits(column: pd.Series, scale: str) -> np.ndarray:
+def logits(column: pd.Series, choices: Choices) -> np.ndarray:
     values = cells.numbers(column)
-    if scale == "elo":
-        return (values - ELO_CENTRE) / ELO_POINTS_PER_LOGIT
     large = np.abs(values) > LARGEST_USUAL_LOGIT
+    if choices.scale == "elo":
+        if (small := np.abs(values) <= LARGEST_USUAL_LOGIT).any():
+            if not large.any():
+                cause = 'is no rating, as all lie within ±50; scale="elo" is for the log and its bank alike'
+                cells.reject(column, small, f'{cause}, so give both in one unit, or see decimal=","')
+            grouped = small & cells.tidy(column).str.fullmatch(r"[1-9]\d?\.\d{3}").to_numpy()
+            if grouped.any() and choices.decimal is None and column.dtype == "str":
+                cause = 'may have its thousands grouped; name the decimal mark with decimal="," or "."'
+                cells.reject(column, grouped, f"{cause} (--decimal)")
+        return (values - ELO_CENTRE) / ELO_POINTS_PER_LOGIT
     if large.any():
         cause = 'is too large for logits; read rating points with scale="elo" (--scale elo)'
         cells.reject(column, large, cause)
@@ -37,7 +45,7 @@ def with_bank(log: Responses, bank: Any, choices: Choices) -> Responses:
         raise DataError("difficulties are joined on the item, and the log has no item column")
     with naming_source(bank, "the item bank"):
         item, difficulty = _columns(bank, log, choices)
-        items, values = Labels.of(item), logits(difficulty, choices.scale)
+        items, values = Labels.of(item), logits(difficulty, choices)
         by_item = np.full(len(items) + 1, np.nan)
         by_item[items.codes] = values
         clash = ~np.isclose(by_item[items.codes], values, equal_nan=True)

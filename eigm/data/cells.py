@@ -4,6 +4,7 @@ While a column is converted, NaN marks a blank and infinity marks a cell that ca
 """
 
 import math
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
@@ -14,7 +15,8 @@ import pandas as pd
 import pyarrow as pa
 
 from eigm.data import dates
-from eigm.errors import DataError
+from eigm.data.labels import Labels
+from eigm.errors import DataError, listed
 
 RIGHT = ("true", "t", "yes", "y", "correct", "right", "pass", "passed", "success", "win", "won")
 WRONG = ("false", "f", "no", "n", "incorrect", "wrong", "fail", "failed", "failure", "loss", "lose", "lost")
@@ -109,6 +111,35 @@ def outcomes_or_infinity(column: pd.Series) -> np.ndarray:
 def outcomes(column: pd.Series) -> np.ndarray:
     """Outcomes from 0 to 1, with NaN for blanks."""
     return _checked(column, outcomes_or_infinity(column), NOT_AN_OUTCOME)
+
+
+def words(column: pd.Series) -> pd.Series:
+    """Cells as tidy labels."""
+    labels = Labels.of(column)
+    return tidy(pd.Series(labels.names)).take(labels.codes)
+
+
+def are(column: pd.Series, right: str) -> np.ndarray:
+    """1 where a column of two words has the word `right`, and 0 where it has the other."""
+    text, wanted = words(column), words(pd.Series([right])).iloc[0]
+    blank = text.isin(BLANK - {wanted, "none"})
+    if not wanted.isalnum() and (blank | (text == wanted)).all():
+        blank &= text != "-"  # the opposite of a plus or a tick
+    found = text[~blank].unique().tolist()
+    if len(found) > 2 or (found and wanted not in found):
+        raise DataError(
+            f"with right={right!r}, column {column.name!r} must hold that and at most one other word, "
+            f"but it holds {listed(map(repr, found))}"
+        )
+    return np.where(blank, np.nan, text == wanted)
+
+
+def holds_dates(column: pd.Series) -> bool:
+    """Whether the first filled cell is neither a number nor a time of day."""
+    if column.dtype.kind in "biufmM":
+        return column.dtype.kind == "M"
+    filled = (text for cell in column.dropna() if (text := str(cell).strip().lower()) not in BLANK)
+    return not re.fullmatch(rf"{NUMBER['.']}|{NUMBER[',']}|\d\d?:\d\d[^ ]*(?: [a-z.]+)?", next(filled, "0"))
 
 
 def times(column: pd.Series, dayfirst: bool | None = None) -> np.ndarray:

@@ -20,7 +20,7 @@ _DAY_AND_CLOCK = (
     r" *(?:(?P<half>[ap])\.?m\.?)? *(?:z|utc|gmt)?"
     r"(?:(?P<sign>[+-])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?)?)?$"
 )
-_YEAR_LAST = re.compile(r"(\d\d?)([./-]) ?(\d\d?)\2 ?(?:\d\d|\d{4})", re.ASCII)
+_YEAR_LAST = re.compile(r"(\d\d?)([./-]) ?(\d\d?)\2 ?(\d\d|\d{4})", re.ASCII)
 _UNAMBIGUOUS = (
     "%Y %m %d",
     "%Y %m",
@@ -67,6 +67,14 @@ def days_of_text(text: pd.Series, dayfirst: bool | None) -> np.ndarray:
 def _is_day_first(days: list[str], column: object) -> bool:
     """What the dates themselves show. Dates with points, such as 01.02.2026, have the day first."""
     found = [match for day in days if (match := _YEAR_LAST.fullmatch(day))]
+    short = (re.fullmatch(r"\d\d.(?:0\d|1[0-2]).(?:0[1-9]|[12]\d|3[01])", match[0]) for match in found)
+    if found and all(short):
+        leading, trailing = ({match[part] for match in found} for part in (1, 4))
+        if found[0][2] == "-" or len(leading) < len(trailing):  # years vary less than days do
+            raise DataError(
+                f"column {column!r}: {found[0][0]!r} could have the year first or last; write it with four "
+                "digits, or if it is last say dayfirst=True or False (--dayfirst or --monthfirst)"
+            )
     first = next((match[0] for match in found if int(match[1]) > 12), None)
     second = next((match[0] for match in found if int(match[3]) > 12), None)
     if first and second:

@@ -73,10 +73,11 @@ def read_delimited(text: Bytes, is_header: HeaderTest) -> tuple[pd.DataFrame, in
         text, start = re.sub(quoted, rb"\1\2", text[start:]), 0
         head = text[:BLOCK_BYTES]
     header = rows[position]
+    written = len(header)
     while len(header) > 1 and not header[-1].strip():
         header.pop()
     below = next((row for row in rows[position + 1 :] if "".join(row).strip()), header)
-    if not "".join(below[len(header) :]).strip():
+    if not "".join(below[written:]).strip():
         header += [""] * (len(below) - len(header))  # every row may end with a separator
     reader = _records(head, separator)
     skipped_lines = [reader.line_num for _ in islice(reader, position + 1)][-1]

@@ -1,6 +1,7 @@
 """Any source as a `Table`: a DataFrame, an Arrow or Polars table, or a file as people save it."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -20,7 +21,13 @@ from eigm.data.tables import Choices, Table, counted
 from eigm.errors import DataError
 
 PARQUET_SIGNATURE = b"PAR1"
-SUMMARY_ROW = r"(?:grand |overall |class )?(?:totals?|sum|average|mean):?"
+SUMMARY_ROW = (
+    r"(?:grand |overall |class )?(?:totals?|sum|average|avg|mean|median|st(?:an)?d?(?:ard)?\.? ?dev\w*\.?):?"
+)
+STATISTIC_ROW = (
+    r"(?:sd|s\.d\.|std|var|variance|min|minimum|max|maximum|count|n):?"  # alone, these may be names
+)
+SUMMARY_SEARCH_ROWS = 12
 DECIMAL_SAMPLE_ROWS = 2000
 
 
@@ -137,13 +144,22 @@ def _without_empty_parts(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _without_summary(table: Table) -> Table:
-    """Less a last row that is headed "Total" or "Average", where no other row is."""
-    frame = table.frame
-    if len(frame) < 2 or not cells.tidy(frame.iloc[-1, :1]).str.fullmatch(SUMMARY_ROW).any():
+    """Less the last rows from one headed "Total" or "Average", where no other row has their headings."""
+    frame, titles, skipped = table.frame, [], 0
+    for row in frame.iloc[1:].iloc[: -SUMMARY_SEARCH_ROWS - 1 : -1].to_numpy():
+        position, title = next(((at, cell) for at, cell in enumerate(row) if cell.strip()), (0, ""))
+        word = title.strip().lower()
+        if (
+            not re.fullmatch(f"{SUMMARY_ROW}|{STATISTIC_ROW}", word)
+            or (frame.iloc[:, position] == title).sum() > 1
+        ):
+            break
+        titles.append(title)
+        skipped = len(titles) if re.fullmatch(SUMMARY_ROW, word) else skipped
+    if not skipped:
         return table
-    title = frame.iloc[-1, 0]
-    alike = frame.iloc[:, 0] == title
-    return table.without(alike, f"the last, headed {title!r}") if alike.sum() == 1 else table
+    headings = ", ".join(map(repr, reversed(titles[:skipped])))
+    return table.without(np.arange(len(frame)) >= len(frame) - skipped, f"the last, headed {headings}")
 
 
 def _unlabelled(frame: pd.DataFrame, choices: Choices) -> list[int]:

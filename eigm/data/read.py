@@ -17,13 +17,17 @@ from eigm.data.bank import logits, with_bank
 from eigm.data.exports import platform_of
 from eigm.data.files import load, naming_source, source_name
 from eigm.data.labels import SKILL_JOINER, Labels, label_text, skill_text
+from eigm.data.overlap import check_one_sequence, tied
 from eigm.data.responses import Responses, joined, pair_codes
 from eigm.data.roles import REQUIRED, assign_roles, candidates
 from eigm.data.streams import STANDARD_INPUT
 from eigm.data.tables import Choices, Table, counted
 from eigm.data.threads import each_column
 from eigm.data.wide import from_matrix, may_be_matrix
-from eigm.errors import DataError, listed
+from eigm.errors import DataError
+
+STRAY_CONFLICTS = 0.25  # of the conflicts that independent answers would have
+LARGEST_EXACT = 2**53
 
 Source: TypeAlias = Responses | pd.DataFrame | str | os.PathLike[str] | Sequence[Any] | Mapping[str, Any]
 
@@ -128,21 +132,48 @@ def _coded(table: Table, choices: Choices) -> Responses:
     column = {role: frame[name] for role, name in roles.items()}
     for role, origin in table.derived.items():
         column[role].name = roles[role] = origin
+    if "time" in roles and "time" not in named:
+        _check_one_time(frame, column["time"])
+    choices = replace(choices, right=None) if table.is_scored else choices
     held = each_column(partial(_code, choices=choices), column, len(frame))
     key = "order" if "order" in held else "time"
-    if key in held and (blank := np.isnan(held[key])).any():
-        cause = f"cannot be put in order; fill it in, or ignore the column with {key}=\"\" (--{key} '')"
-        cells.reject(column[key], blank, cause)
+    if key in held and not held[key].max() < LARGEST_EXACT:  # one pass finds blanks too
+        _check_key(key, column[key], held[key], held["learner"])
     rows = np.arange(len(frame), dtype=np.int32)
     source: dict[str, Any] = {"table": frame, "table_row": rows, "index": table.index, "answer_of_row": rows}
     return Responses(**held, **source, roles=roles, notes=table.notes).in_order()
 
 
+def _check_one_time(frame: pd.DataFrame, time: pd.Series) -> None:
+    """Beside a date, a column called `time` may be the seconds taken or the time of day."""
+    rivals = candidates([name for name in frame.columns if name != time.name], {}).get("time")
+    if rivals and not cells.holds_dates(time):
+        raise DataError(
+            f"columns {time.name!r} and {rivals[0]!r} could each be the time; choose one with time= (--time), "
+            "or join a date and a time of day in one column"
+        )
+
+
+def _check_key(role: str, column: pd.Series, values: np.ndarray, learner: Labels) -> None:
+    """Refuse blanks, and orders that only rounding makes equal."""
+    ignore = f"or ignore the column with {role}=\"\" (--{role} '')"
+    if np.isnan(values).any():
+        cells.reject(column, np.isnan(values), f"cannot be put in order; fill it in, {ignore}")
+    if role == "order":
+        rounded, exact = (
+            pd.Series(pair_codes(learner.codes, codes)).duplicated().to_numpy()
+            for codes in (pd.factorize(values)[0], Labels.of(column).codes)
+        )
+        if (rounded & ~exact).any():
+            cause = f"is too large to tell from its neighbours; subtract the smallest order, {ignore}"
+            cells.reject(column, rounded & ~exact, cause)
+
+
 def _code(role: str, column: pd.Series, choices: Choices) -> Labels | np.ndarray:
     if role == "correct":
-        return cells.outcomes(column) if choices.right is None else _is(column, choices.right)
+        return cells.outcomes(column) if choices.right is None else cells.are(column, choices.right)
     if role == "difficulty":
-        return logits(column, choices.scale)
+        return logits(column, choices)
     if role in ("order", "time"):
         return cells.times(column, choices.dayfirst)
     labels = Labels.of(column, skill_text if role == "skill" else label_text)
@@ -151,32 +182,22 @@ def _code(role: str, column: pd.Series, choices: Choices) -> Labels | np.ndarray
     return labels
 
 
-def _is(column: pd.Series, right: str) -> np.ndarray:
-    """1 where a column of two words has the word `right`, and 0 where it has the other."""
-    words = cells.tidy(pd.Series(Labels.of(column).text()))
-    wanted = cells.tidy(pd.Series([right])).iloc[0]
-    blank = words.isin(cells.BLANK - {wanted, "none"})
-    if len(words[~blank & (words != wanted)].unique()) > 1:
-        raise DataError(
-            f"with right={right!r}, column {column.name!r} may hold that and one other word, "
-            f"but it holds {listed(map(repr, words[~blank].unique()))}"
-        )
-    return np.where(blank, np.nan, words == wanted)
-
-
 def _merge_repeated_rows(log: Responses, even_with_one_skill: bool) -> Responses:
     """Make one answer of rows that repeat it for each of its skills, so that none predicts its twin."""
     if log.order is None or log.skill is None:
         return log
-    tied = _tied(log)
-    if not tied.any():
+    ties = tied(log, log.order)
+    if not ties.any():
         return log
-    moment = np.cumsum(~tied)
+    moment = np.cumsum(~ties)
     answer = pair_codes(moment, pd.factorize(log.correct)[0])
     if log.item is not None:
         answer = pair_codes(answer, log.item.codes)
-    elif answer.max() + 1 > moment[-1]:
-        return log  # outcomes differ within an order, so it is coarse (a week, say) and names no answer
+    elif _conflict_like_chance(log.correct, ties):
+        if not (ties[1:] & (np.diff(log.skill.codes) != 0)).any():
+            return log
+        note = "rows that share an order were not merged, as their outcomes often differ"
+        return replace(log, notes=(*log.notes, note))
     first = np.unique(answer, return_index=True)[1][answer]
     repeats = (
         first != np.arange(log.size) if even_with_one_skill else log.skill.codes != log.skill.codes[first]
@@ -199,10 +220,12 @@ def _merge_repeated_rows(log: Responses, even_with_one_skill: bool) -> Responses
     return replace(whole.select(kept_as == np.arange(log.size)), notes=(*log.notes, note))
 
 
-def _tied(log: Responses) -> np.ndarray:
-    """Whether each answer has the learner and the order of the one before."""
-    assert log.order is not None
-    return np.r_[False, (np.diff(log.learner.codes) == 0) & (np.diff(log.order) == 0)]
+def _conflict_like_chance(correct: np.ndarray, ties: np.ndarray) -> bool:
+    """Whether tied rows differ too often to be repeats, so that the order is coarse: a week, say."""
+    outcome = pd.factorize(correct, use_na_sentinel=False)[0]
+    counts = np.bincount(outcome[ties | np.roll(ties, -1)])
+    chance = 1 - np.sum((counts / counts.sum()) ** 2)
+    return bool((np.diff(outcome) != 0)[ties[1:]].mean() > STRAY_CONFLICTS * chance)
 
 
 def _stem(path: Any) -> str:
@@ -236,10 +259,23 @@ def _read_several(sources: Sequence[Any] | Mapping[str, Any], choices: Choices) 
     if not isinstance(sources, Mapping):
         sources = dict(zip(_source_names(sources), sources, strict=True))
     logs, notes, repeats = {}, [], True
+    dated: dict[str, dict[bool, str]] = {"order": {}, "time": {}}
     for name, source in sources.items():
+        if isinstance(source, Responses):
+            raise TypeError(
+                "a log that has been read cannot be read with others; give its to_frame() instead"
+            )
+        if isinstance(source, list | tuple | np.ndarray | pd.Series):
+            raise TypeError(
+                f"{name!r} is not a table or a path; make columns or rows into a table with pd.DataFrame(...)"
+            )
         with naming_source(source, name):
             table = _long_table(source, choices)
             log = _within(_coded(table, choices), [*table.numbered_within, *["item"] * table.is_quiz], name)
+        for role in dated.keys() & log.roles.keys():
+            column = table.frame[role if role in table.derived else log.roles[role]]
+            if not np.isnan(getattr(log, role)).all():
+                dated[role][cells.holds_dates(column)] = name
         log = _merge_repeated_rows(log, table.repeats_answers)
         rows = pd.MultiIndex.from_product([[name], log.table.index.to_flat_index()])
         frame = log.table.rename(columns={"source": "own_source"}).assign(source=name)
@@ -249,7 +285,12 @@ def _read_several(sources: Sequence[Any] | Mapping[str, Any], choices: Choices) 
     parts = list(logs.values())
     limits.check_answers(sum(part.size for part in parts))
     log = joined(parts)
-    for role in ("order", "time"):
+    for role, kinds in dated.items():
+        if getattr(log, role) is not None and len(kinds) > 1:
+            raise DataError(
+                f"the {role} is dates in {kinds[True]} and numbers in {kinds[False]}; "
+                f"write them alike, or ignore it with {role}=\"\" (--{role} '')"
+            )
         if getattr(log, role) is None and any(getattr(part, role) is not None for part in parts):
             notes.append(f"not every source has the {role}, so it is not used across them")
     roles: dict[str, Any] = {}
@@ -262,19 +303,5 @@ def _read_several(sources: Sequence[Any] | Mapping[str, Any], choices: Choices) 
         log, index=pd.RangeIndex(len(log)), roles=roles, notes=(counted(len(parts), "source"), *notes)
     )
     log = _merge_repeated_rows(log, repeats)  # an answer's rows may lie in different sources
-    _check_one_count(log)
+    check_one_sequence(log, log.table.index.codes[0][log.table_row], "the sources")
     return log
-
-
-def _check_one_count(log: Responses) -> None:
-    """Refuse an order that starts again in each source, which would shuffle their answers together."""
-    if log.order is None:
-        return
-    tied = np.flatnonzero(_tied(log))
-    source = log.table.index.codes[0][log.table_row]
-    if len(tied) and (source[tied] != source[tied - 1]).all():
-        first, second = map(cells.row_name, log.table.index[log.table_row[[tied[0] - 1, tied[0]]]])
-        raise DataError(
-            f"{first} and {second} have the same learner and order, so the order seems to start again in "
-            "each source; ignore it with order=\"\" (--order ''), to go by time or else by source and row"
-        )

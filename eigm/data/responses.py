@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from eigm.data.labels import Labels
+from eigm.data.overlap import check_one_sequence
 from eigm.data.roles import LABEL_ROLES as LABEL_ROLES
 from eigm.data.roles import ROLES, find_column
 from eigm.data.tables import counted, with_distinct_headers
@@ -164,7 +165,9 @@ class Responses:
 
     def after(self, history: Responses) -> Responses:
         """This log with `history` merged in by `order` or `time` (failing both, before it)."""
-        return replace(joined([history.reporting(np.zeros(history.size, bool)), self]), index=self.index)
+        log = joined([history.reporting(np.zeros(history.size, bool)), self])
+        check_one_sequence(log, log.table_row >= len(history.table), "the history and the log")
+        return replace(log, index=self.index)
 
     def blocks(self, most: int) -> Iterator[Responses]:
         """Runs of whole learners with about equal numbers of answers, `most` or so at a time."""

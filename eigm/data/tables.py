@@ -34,6 +34,7 @@ class Table:
     derived: Mapping[str, str] = field(default_factory=dict)  # role -> what its added column was made from
     numbered_within: tuple[str, ...] = ()  # roles whose labels, such as "Q1", mean nothing in another table
     repeats_answers: bool = False  # whether rows with one order are one answer even when their skills agree
+    is_scored: bool = False  # whether `right` has been applied to its outcomes
     is_quiz: bool = False  # whether its items always take the name of its file
 
     def noting(self, note: str) -> Table:

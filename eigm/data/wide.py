@@ -10,13 +10,14 @@ import pandas as pd
 
 from eigm.data import cells, limits
 from eigm.data.labels import Labels, label_text
-from eigm.data.roles import assign_roles, called, candidates, plain
+from eigm.data.roles import assign_roles, called, candidates, find_column, plain
 from eigm.data.tables import Choices, Table, counted
 from eigm.errors import DataError, listed
 
 TOTALS = frozenset({"score", "result"})  # in a log, these are the outcome
-NOT_ITEMS = TOTALS | frozenset(
-    {"total", "sum", "mean", "average", "percent", "grade", "sex", "gender", "group", "class"}
+NOT_ITEMS = re.compile(
+    r"sex|gender|group|class|(?:total|sum|mean|average|avg|percent(?:age|ile)?|pct|grade|score|result|pass(?:ed)?"
+    r"|fail(?:ed)?|final|overall|raw|test|points|marks?|number|proportion|correct|%)+(?:outof\d+)?"
 )
 ROW_NAMES = frozenset({"id", "name", "subject", "unnamed0"})
 NUMBERED_ITEM = re.compile(r"(?:q|question|item|i|v|x)?\d{1,3}")
@@ -48,13 +49,16 @@ def from_matrix(table: Table, choices: Choices) -> Table | None:
     """A matrix as one row an answer. None if the table is not plainly a matrix and `wide=` was not given."""
     frame = table.frame
     roles = assign_roles(frame.columns, {**choices.named, "correct": ""}, ())
+    if choices.wide and not frame.columns.is_unique:
+        find_column(frame.columns, frame.columns[frame.columns.duplicated()][0], "the matrix")
     if not frame.columns.is_unique or len(frame) == 0:
         return None
     limits.check_answers(frame.size)
-    if "learner" not in roles and (names := _row_names(frame, choices)) is not None:
+    scored = frame if choices.right is None else _in_ones_and_zeros(frame, choices.right)
+    if "learner" not in roles and (names := _row_names(scored, choices)) is not None:
         roles["learner"] = names
     free = [name for name in frame if name not in roles.values()]
-    items = _named_items(free, choices.wide) if choices.wide else _evident_items(frame, free, roles)
+    items = _named_items(free, choices.wide) if choices.wide else _evident_items(scored, free, roles)
     if not items:
         return None
     others = frame.drop(columns=items)
@@ -71,9 +75,25 @@ def from_matrix(table: Table, choices: Choices) -> Table | None:
         table = replace(table, numbered_within=(*table.numbered_within, "item"))
     table = replace(table, frame=others).adding("learner", learner, origin)
     table = table.noting(f"a matrix of {counted(len(frame), 'row')} by {counted(len(items), 'item')}")
-    return stacked(
-        table, items, np.column_stack([cells.outcomes(frame[name]) for name in items]), table.frame
-    )
+    if choices.right is None:
+        outcomes = np.column_stack([cells.outcomes(frame[name]) for name in items])
+    else:
+        every = pd.Series(frame[items].to_numpy(object).ravel(), name=f"{items[0]} to {items[-1]}")
+        outcomes = cells.are(every, choices.right).reshape(len(frame), -1)
+    return stacked(replace(table, is_scored=True), items, outcomes, table.frame)
+
+
+def _is_summary(name: object) -> bool:
+    """Whether a header names a total or a grouping, less any maximum or unit: `Total /10`, `Score (%)`."""
+    return bool(NOT_ITEMS.fullmatch(plain(re.sub(r"\(.*\)|/\s*[\d.,]+", "", str(name)))))
+
+
+def _in_ones_and_zeros(frame: pd.DataFrame, right: str) -> pd.DataFrame:
+    """With 1 for the word `right`, and 0 for the word that most often shares its columns."""
+    words = frame.apply(lambda column: cells.words(column).set_axis(frame.index))
+    is_right = words == cells.words(pd.Series([right])).iloc[0]
+    others = words.mask(is_right | words.isin(cells.BLANK)).loc[:, is_right.any()].to_numpy().ravel()
+    return words.mask(words.isin(pd.Series(others).mode()[:1].tolist() or ["-"]), "0").mask(is_right, "1")
 
 
 def _are_numbered(items: Sequence[object]) -> bool:
@@ -113,7 +133,7 @@ def _evident_items(frame: pd.DataFrame, free: list[object], roles: dict[str, obj
         return []
     if "learner" in roles and len(Labels.of(frame[roles["learner"]])) < len(frame):
         return []
-    shares = {name: _share_of_outcomes(frame[name]) for name in free if plain(name) not in NOT_ITEMS}
+    shares = {name: _share_of_outcomes(frame[name]) for name in free if not _is_summary(name)}
     items = [name for name, share in shares.items() if share >= MOSTLY]
     # Any other column might be the learner, unless the table plainly opens with its items.
     opens_with_items = frame.columns[0] in items and _are_numbered(items)
