@@ -77,7 +77,7 @@ def trace(
         if (
             (held := getattr(log, role))
             and role in fitted.context.labels
-            and not (role == "skill" and fitted.ignores_skills)
+            and not (role == "skill" and fitted.context.has_no_skills)
         ):
             unseen = len(held.names.difference(fitted.context.labels[role]))
             if unseen:

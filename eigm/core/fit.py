@@ -174,13 +174,9 @@ class Fit:
         traced = {name: traced[name] for name in COLUMN_ORDER if name in traced}
         return traced | self._smoothed(log) if smooth else traced
 
-    @property
-    def ignores_skills(self) -> bool:
-        """Whether the model reads skills and was fitted without any, so that all answers are of one."""
-        return any(list(self.context.labels.get(dim, ())[:2]) == [""] for dim in ("skill", "component"))
-
     def as_fitted(self, log: Responses) -> Responses:
-        return replace(log, skill=None) if self.ignores_skills and log.skill else log
+        """The log without its skills, if the fit had none."""
+        return replace(log, skill=None) if self.context.has_no_skills and log.skill else log
 
     def _smoothed(self, log: Responses) -> dict[str, np.ndarray]:
         draws, constants = jax.device_get(self.on_device)

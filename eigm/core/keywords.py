@@ -48,6 +48,7 @@ class Keywords:
     """Reads the keywords of `Tracker.predict` and `Tracker.update` for one fit."""
 
     def __init__(self, inputs: Mapping[str, Input], context: Context, slots: tuple[str, ...]) -> None:
+        self._ignored = "skill" if context.has_no_skills else None
         self._inputs = inputs
         self._slots = {kind: "skill" if kind == "component" else kind for kind in slots}
         self._codes = {
@@ -62,7 +63,7 @@ class Keywords:
     def read(self, keywords: Mapping[str, Any], *, complete: bool = True) -> Answer:
         """The answer. Unless it must be `complete`, whatever is missing is blank."""
         names = _keywords_for(self.columns, tuple(keywords))
-        given = {column: keywords[name] for column, name in names}
+        given = {column: keywords[name] for column, name in names if column != self._ignored}
         inputs: list[float] = []
         width = LEAST_WIDTH
         for name, (column, kind, needed) in self._inputs.items():

@@ -156,7 +156,7 @@ class Problem:
 
     def _shared_volume(self, values: Values) -> Any:
         """Laplace's term counts a parameter's information given all the others. This gives back what they share."""
-        total = 0.0
+        total: Any = 0.0
         for name, variance in self.model.confounding(self.constants | values).items():
             param = self.params[name]
             alone = param.information * values[f"{name}_sd"] ** 2

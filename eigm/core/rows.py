@@ -31,6 +31,11 @@ class Context:
     constants: Mapping[str, np.ndarray] = field(default_factory=dict)
     facts: Mapping[str, Any] = field(default_factory=dict)
 
+    @property
+    def has_no_skills(self) -> bool:
+        """Whether the model reads skills and was fitted without any, so that all answers are of one."""
+        return any(list(self.labels.get(dim, ())[:2]) == [""] for dim in ("skill", "component"))
+
     def merged(self, other: Context) -> Context:
         return Context(
             {**self.labels, **other.labels},

@@ -245,6 +245,7 @@ class Tracker:
 
     @in_float64
     def _run(self, log: Responses) -> pd.DataFrame:
+        log = self.fit.as_fitted(log)
         inputs, width = encode(log, self._inputs, self._context), LEAST_WIDTH
         for name, each in self._inputs.items():
             if each.kind == "components":

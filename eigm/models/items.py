@@ -60,7 +60,7 @@ def rows(log: Responses, context: Context) -> Row:
 
 
 def skill_input(context: Context) -> Input:
-    named = context.labels["skill"].tolist() != [""]
+    named = not context.has_no_skills
     return Input("skill", "label", "the model was fitted by skill" if named else None)
 
 

@@ -52,7 +52,7 @@ class Logistic(Model):
         return Context({"component": log.skill_or_blank.components().names})
 
     def inputs(self, context: Context) -> dict[str, Input]:
-        named = context.labels["component"].tolist() != [""]
+        named = not context.has_no_skills
         return {"component": Input("skill", "components", "the model was fitted by skill" if named else None)}
 
     def parameters(self, log: Responses, context: Context, flat: bool) -> dict[str, Param]:
