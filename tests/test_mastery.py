@@ -34,7 +34,10 @@ def both_ways(by_sequence, by_answer, y, chains, weights):
         results = []
         for i, (end, length) in enumerate(zip(ends, LENGTHS, strict=True)):
             own = slice(end - length, end)
-            logits = {name: by_sequence[name][i] + by_answer.get(name, 0 * y)[own] for name in by_sequence}
+            logits = {
+                name: by_sequence[name][i] + by_answer.get(mastery.term_of(name), 0 * y)[own]
+                for name in by_sequence
+            }
             results.append(enumerated({"forget": jnp.full(length, -jnp.inf)} | logits, y[own]))
         each = jnp.stack([result[0] for result in results])
         return weights @ each, (each, jnp.concatenate([result[1] for result in results]))
@@ -59,7 +62,13 @@ compiled = jax.jit(both_ways)
 
 @pytest.mark.parametrize(
     ("forgets", "varying", "partial"),
-    [(False, (), False), (True, (), True), (True, NAMES[3:], False), (True, NAMES[1:], True)],
+    [
+        (False, (), False),
+        (True, (), True),
+        (False, ("learn",), False),
+        (True, ("emission",), False),
+        (True, ("learn", "forget", "emission"), True),
+    ],
 )
 @settings(max_examples=10)
 @given(seed=st.integers(0, 1000), spread=st.floats(0.1, 4))

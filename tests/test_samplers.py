@@ -162,7 +162,7 @@ def test_drawn_mastery_paths_have_their_exact_probabilities():
     lanes, y = Lanes.of(lengths, widest=4), rng.integers(2, size=lengths.sum()).astype(float)
     base = {"prior": -0.4, "learn": -0.8, "forget": -1.2, "unmastered": -0.7, "mastered": 1.1}
     easiness, teaching = rng.normal(size=(2, len(y)))
-    by_answer = {"unmastered": easiness, "mastered": easiness, "learn": teaching}
+    by_answer = {"emission": easiness, "learn": teaching}
     logits = Logits(
         {n: np.full(lanes.length.shape, v) for n, v in base.items()}, jax.tree.map(lanes.spread, by_answer)
     )

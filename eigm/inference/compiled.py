@@ -11,8 +11,11 @@ from jax import lax
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-# For functions that the host calls. They cannot be nested in another `jit`.
-entry_point = partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
+# For functions that the host calls. They cannot be nested in another `jit`. Wide vectors help every loop here, and
+# YNNPACK's sums are several times slower than XLA's own along a short axis.
+entry_point = partial(
+    jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
+)
 
 
 def in_float64(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

@@ -77,8 +77,8 @@ def _absorb(search: Search, loss: jax.Array, gradient: jax.Array, limit: jax.Arr
     """Take in the loss at the trial point, and choose the next trial. `limit` caps each coordinate's move."""
     slope = jnp.sum(search.gradient * search.direction)
     # Each of many parameters may leave a little to be gained and still be within a small share of its error.
-    slack = 1 if len(gradient) <= LARGEST_DENSE else 100 * len(gradient)
-    small = tolerance * (slack + jnp.abs(jnp.minimum(loss, search.loss)))
+    slack = 1 if len(gradient) <= LARGEST_DENSE else min(len(gradient) / 10, 100)
+    small = tolerance * slack * (1 + jnp.abs(jnp.minimum(loss, search.loss)))
     finite = jnp.isfinite(loss) & jnp.isfinite(gradient).all()
     fell = finite & (loss <= search.loss + 1e-4 * search.step * slope)
     flattened = jnp.sum(gradient * search.direction) >= 0.9 * slope

@@ -168,11 +168,13 @@ class KnowledgeTracing(SlicesByMastery, Model):
         parts = [
             part for part in (terms.pop("emission", None), self.easiness(values, row)) if part is not None
         ]
-        return terms | (dict.fromkeys(STATES, sum(parts)) if parts else {})
+        return terms | ({"emission": sum(parts)} if parts else {})
 
     def logits(self, values: Values, effects: Any, block: Block) -> Logits:
         seats = block["seats"]
-        by_sequence = {name: by_skill[seats["skill"]] for name, by_skill in self.skill_logits(values).items()}
+        # The barrier keeps XLA from taking each skill's logarithms again for each of its sequences.
+        by_skill = jax.lax.optimization_barrier(self.skill_logits(values))
+        by_sequence = {name: each[seats["skill"]] for name, each in by_skill.items()}
         first = features.with_history({}, seats["row"])
         by_sequence["prior"] += features.linear_terms(self.features, values, first, ("prior",)).get(
             "prior", 0
@@ -199,7 +201,7 @@ class KnowledgeTracing(SlicesByMastery, Model):
         )
 
     def expected_counts(self, values: Values, effects: Any, block: Block) -> mastery.Counts:
-        return mastery.forward_backward(self.logits(values, effects, block), block["chains"])[1]
+        return mastery.expected_counts(self.logits(values, effects, block), block["chains"])
 
     def complete_log_likelihood(self, values: Values, effects: Any, block: Block, counts: Any) -> jax.Array:
         logits = self.logits(values, effects, block)
@@ -229,7 +231,8 @@ class KnowledgeTracing(SlicesByMastery, Model):
         row = features.with_history(row, history.read(self.history, state))
         added = self.row_logits(values, row) | features.linear_terms(self.features, values, row, ("prior",))
         logits = {
-            name: mastery.bounded(by_skill[row["skill"]]) + mastery.bounded(added.get(name, 0.0))
+            name: mastery.bounded(by_skill[row["skill"]])
+            + mastery.bounded(added.get(mastery.term_of(name), 0.0))
             for name, by_skill in self.skill_logits(values).items()
         }
         return logits | {state: logits[state] + self.grid_abilities(values) for state in STATES}

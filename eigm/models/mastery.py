@@ -9,26 +9,28 @@ the smoothed states alike.
 
 from __future__ import annotations
 
-from functools import reduce
-from typing import Any, NamedTuple
+from functools import partial, reduce
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_batching import custom_vmap
 from jax.nn import sigmoid
 
 from eigm.data.lanes import Lanes, round_up
 from eigm.inference.logistic import log_bernoulli
 
 STATES = ("unmastered", "mastered")
+Goal = Literal["likelihood", "gradient", "states"]
 LARGEST_LOGIT = 34.0  # of one term, so that no probability rounds to 0 or 1
 
 
 class Logits(NamedTuple):
     """`by_sequence[name]` is `[groups, width]`, and `by_answer[name]` is `[steps, width]`.
 
-    Without `forget` nothing is forgotten. The states have terms by answer both or neither.
+    Without `forget` nothing is forgotten. The two states share one term by answer, named "emission".
     """
 
     by_sequence: dict[str, Any]
@@ -89,25 +91,35 @@ def weigh(low: Any, high: Any, right: Any, wrong: Any, powers: Any = None) -> tu
     )
 
 
-def _run_group(
-    factors: dict[str, Any], chains: Chains, own: Any, kept: Any, backward: bool
-) -> tuple[Any, Any]:
-    """One group of sequences, side by side. `kept` holds each step's filtered odds, and then smoothed values."""
+def term_of(name: str) -> str:
+    """The name of a logit's term by answer."""
+    return "emission" if name in STATES else name
+
+
+def _run_group(factors: dict[str, Any], chains: Chains, own: Any, kept: Any, goal: Goal) -> tuple[Any, Any]:
+    """One group of sequences, side by side. `kept["mastery"]` first holds each step's filtered odds."""
     by_sequence, offset, steps = own
     dtype = by_sequence["prior"].dtype
     base = offset if factors else 0
     tiny = jnp.finfo(dtype).tiny ** 0.5
 
     def outcome(t: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return chains.right[offset + t].astype(dtype), chains.wrong[offset + t].astype(dtype)
+        return _row(chains.right, offset + t).astype(dtype), _row(chains.wrong, offset + t).astype(dtype)
 
     # What does not change from step to step is computed here, since XLA leaves it in the loop.
     chances = {name: odds / (1 + odds) for name, odds in by_sequence.items()}
-    steady = STATES[0] not in factors and chains.partial is None
+    steady = "emission" not in factors and chains.partial is None
     if_right, if_wrong = (weigh(by_sequence["unmastered"], by_sequence["mastered"], y, 1 - y) for y in (1, 0))
 
     def odds_at(name: str, t: jax.Array) -> jax.Array:
-        return by_sequence[name] * factors[name][offset + t] if name in factors else by_sequence[name]
+        return (
+            by_sequence[name] * _row(factors[term_of(name)], offset + t)
+            if term_of(name) in factors
+            else by_sequence[name]
+        )
+
+    def chance(name: str, t: jax.Array) -> Any:
+        return odds_at(name, t) / (1 + odds_at(name, t)) if term_of(name) in factors else chances.get(name)
 
     def evidence(t: jax.Array) -> Any:
         right, wrong = outcome(t)
@@ -119,110 +131,141 @@ def _run_group(
         low, high = (odds_at(state, t) for state in STATES)
         return weigh(low, high, right, wrong, None if chains.partial is None else (low**right, high**right))
 
-    def change(t: jax.Array) -> Any:
-        return (
-            1 / (1 + 1 / odds_at(name, t)) if name in factors else chances.get(name)
-            for name in ("learn", "forget")
-        )
-
     def write(array: jax.Array, row: jax.Array, t: jax.Array) -> jax.Array:
-        return lax.dynamic_update_index_in_dim(array, row, base + t, 0)
+        return lax.dynamic_update_index_in_dim(array, row, base + t, 0, allow_negative_indices=False)
 
     def forward_step(t: jax.Array, carry: Any) -> Any:
         odds, product, rescaled, filtered = carry
         unmastered, ratio = evidence(t)
         filtered = write(filtered, odds * ratio, t)
         # A logarithm costs more than the rest of the step, so the likelihood is a product that is rescaled.
-        product *= unmastered * (1 + filtered[base + t]) / (1 + odds)
+        product *= unmastered * (1 + _row(filtered, base + t)) / (1 + odds)
         small = product < tiny
-        return (
-            next_odds(filtered[base + t], *change(t)),
-            jnp.where(small, product / tiny, product),
-            rescaled + small,
-            filtered,
-        )
+        odds = next_odds(_row(filtered, base + t), chance("learn", t), chance("forget", t))
+        return odds, jnp.where(small, product / tiny, product), rescaled + small, filtered
 
     zero = jnp.zeros_like(by_sequence["prior"])
     start = by_sequence["prior"], zero + 1, zero, kept["mastery"]
     odds, product, rescaled, filtered = lax.fori_loop(0, steps, forward_step, start)
     log_likelihood = jnp.log(product) + rescaled * jnp.log(tiny)
-    if not backward:
+    if goal == "likelihood":
         return kept | {"mastery": filtered}, (log_likelihood, {})
+    residuals = goal == "gradient" and "emission" in factors
 
     def backward_step(done: jax.Array, carry: Any) -> Any:
         later, sums, kept = carry
         t = steps - 1 - done
-        odds, (learn, forget), (right, wrong) = kept["mastery"][base + t], change(t), outcome(t)
+        odds, (right, wrong) = _row(kept["mastery"], base + t), outcome(t)
+        learn, forget = chance("learn", t), chance("forget", t)
         stays = odds if forget is None else odds * (1 - forget)
         now = {
             "forgot": zero if forget is None else (1 - later) * odds * forget / (odds * forget + 1 - learn)
         }
-        now["mastery"] = later * stays / (stays + learn) + now["forgot"]
-        now["learned"] = later - now["mastery"] + now["forgot"]
-        now["right"], now["wrong"] = now["mastery"] * right, now["mastery"] * wrong
+        known = now["mastery"] = later * stays / (stays + learn) + now["forgot"]
+        now |= {"learned": later - known + now["forgot"], "right": known * right, "wrong": known * wrong}
+        if residuals:
+            for state, share in zip(STATES, (1 - known, known), strict=True):
+                now[state] = share * (right - (right + wrong) * chance(state, t))
+            now["emission"] = now["unmastered"] + now["mastered"]
         if factors:
-            kept = {name: write(array, now[name], t) for name, array in kept.items()}
-        return now["mastery"], {name: total + now[name] for name, total in sums.items()}, kept
+            rows = now | {"mastery": now["emission"]} if overwrites else now
+            kept = {name: write(array, rows[name], t) for name, array in kept.items()}
+        return known, {name: total + now[name] for name, total in sums.items()}, kept
 
-    summed = [
-        "mastery",
-        *["forgot"] * ("forget" in by_sequence),
-        *["right", "wrong"] * (STATES[0] not in factors),
-    ]
+    overwrites = residuals and "emission" not in kept
+    summed = ["mastery", *["forgot"] * ("forget" in by_sequence)]
+    summed += STATES if residuals else [] if "emission" in factors else ["right", "wrong"]
     last = odds / (1 + odds)
     carry = last, dict.fromkeys(summed, zero), kept | {"mastery": filtered}
     first, sums, kept = lax.fori_loop(0, steps, backward_step, carry)
     return kept, (log_likelihood, sums | {"first": first, "learned": last - first + sums.get("forgot", 0)})
 
 
-def _run(logits: Logits, chains: Chains, backward: bool) -> tuple[jax.Array, Any, Any]:
+def _row(array: jax.Array, index: Any) -> jax.Array:
+    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+
+
+def _run_groups(logits: Logits, chains: Chains, goal: Goal) -> tuple[jax.Array, Any, Any]:
+    """Each sequence's log-likelihood and sums, and what is kept by answer.
+
+    Terms by sequence may have more axes between their two, along which the chains are run again.
+    """
     prior = logits.by_sequence["prior"]
     rows = len(chains.right if logits.by_answer else chains.longest)
     names = [
         "mastery",
-        *(kept for name, kept in (("learn", "learned"), ("forget", "forgot")) if name in logits.by_answer),
+        *(name for term, name in (("learn", "learned"), ("forget", "forgot")) if term in logits.by_answer),
     ]
-    kept = dict.fromkeys(names, jnp.zeros((rows, prior.shape[1]), prior.dtype))
+    residuals = goal == "gradient" and "emission" in logits.by_answer
+    if (
+        residuals and len(names) > 1
+    ):  # else nothing reads the smoothed states, and the residuals take their place
+        names.append("emission")
+    kept = dict.fromkeys(names, jnp.zeros((rows, *prior.shape[1:]), prior.dtype))
     by_sequence, factors = jax.tree.map(lambda logit: jnp.exp(bounded(logit)), tuple(logits))
     groups = by_sequence, chains.offset, chains.steps
     kept, (log_likelihood, sums) = lax.scan(
-        lambda kept, own: _run_group(factors, chains, own, kept, backward), kept, groups
+        lambda kept, own: _run_group(factors, chains, own, kept, goal), kept, groups
     )
-    return log_likelihood, sums, kept
+    return log_likelihood, sums, {"emission": kept["mastery"]} if residuals and len(names) == 1 else kept
 
 
-def forward_backward(logits: Logits, chains: Chains) -> tuple[jax.Array, Counts]:
-    """Each sequence's log-likelihood, `[groups, width]`, and the expected counts.
+def _run(logits: Logits, chains: Chains, goal: Goal) -> tuple[jax.Array, Any, Any]:
+    """`_run_groups`, with a rule for `vmap`, whose own would turn each step's write into a scatter."""
+    run = custom_vmap(partial(_run_groups, goal=goal))
 
-    A sequence shorter than its group goes on changing state unseen, which adds nothing to the gradient.
-    """
-    log_likelihood, sums, kept = _run(logits, chains, backward=True)
-    steps = chains.steps[:, None]
-    counts = {"prior": (sums["first"], jnp.ones_like(log_likelihood))}
-    if STATES[0] in logits.by_answer:
-        seen = chains.right + chains.wrong
-        for state, share in zip(STATES, (1 - kept["mastery"], kept["mastery"]), strict=True):
-            counts[state] = share * chains.right, share * seen
-    else:
+    @run.def_vmap
+    def batch(size: int, batched: Any, logits: Logits, chains: Chains) -> tuple[Any, Any]:
+        def widen(leaf: jax.Array, is_batched: bool) -> jax.Array:
+            return leaf if is_batched else jnp.broadcast_to(leaf, (size, *leaf.shape))
+
+        if any(jax.tree.leaves((batched[0].by_answer, batched[1]))):
+            result = lax.map(
+                lambda each: _run(*each, goal), jax.tree.map(widen, [logits, chains], list(batched))
+            )
+        else:
+            wide = jax.tree.map(
+                lambda *each: widen(*each).swapaxes(0, 1), logits.by_sequence, batched[0].by_sequence
+            )
+            result = jax.tree.map(
+                lambda leaf: leaf.swapaxes(0, 1), _run(Logits(wide, logits.by_answer), chains, goal)
+            )
+        return result, jax.tree.map(lambda _: True, result)
+
+    return run(logits, chains)
+
+
+def _counts(logits: Logits, chains: Chains, sums: Any, kept: Any) -> Counts:
+    """A sequence shorter than its group goes on changing state unseen, which adds nothing to the gradient."""
+    counts = {"prior": (sums["first"], jnp.ones_like(sums["first"]))}
+    if "emission" not in logits.by_answer:
         right, wrong = (
-            _by_sequence(each.astype(log_likelihood.dtype), chains) for each in (chains.right, chains.wrong)
+            _by_sequence(each.astype(sums["first"].dtype), chains) for each in (chains.right, chains.wrong)
         )
         counts["mastered"] = sums["right"], sums["right"] + sums["wrong"]
         counts["unmastered"] = right - sums["right"], right + wrong - counts["mastered"][1]
-    in_use = (jnp.arange(len(chains.right)) < chains.steps.sum())[:, None]
+    elif "emission" not in kept:
+        for state, share in zip(STATES, (1 - kept["mastery"], kept["mastery"]), strict=True):
+            counts[state] = share * chains.right, share * (chains.right + chains.wrong)
     if "learn" in logits.by_answer:
+        in_use = (jnp.arange(len(chains.right)) < chains.steps.sum())[:, None]
         counts["learn"] = kept["learned"], in_use * (1 - kept["mastery"])
     else:
-        counts["learn"] = sums["learned"], steps - sums["mastery"]
+        counts["learn"] = sums["learned"], chains.steps[:, None] - sums["mastery"]
     if "forget" in logits.by_sequence:
         source = kept if "forget" in logits.by_answer else sums
         counts["forget"] = source["forgot"], source["mastery"]
-    return log_likelihood, counts
+    return counts
+
+
+def expected_counts(logits: Logits, chains: Chains) -> Counts:
+    """EM's E-step."""
+    return _counts(logits, chains, *_run(logits, chains, "states")[1:])
 
 
 def filtered_odds(logits: Logits, chains: Chains) -> jax.Array:
     """The odds of mastery at each answer given it and those before, `[steps, width]`. Needs terms by answer."""
-    return _run(logits, chains, backward=False)[2]["mastery"]
+    return _run(logits, chains, "likelihood")[2]["mastery"]
 
 
 def smoothed(logits: Logits, chains: Chains) -> jax.Array:
@@ -235,7 +278,7 @@ def smoothed(logits: Logits, chains: Chains) -> jax.Array:
         for name in ("learn", "forget")
         if name in logits.by_sequence
     }
-    return _run(Logits(logits.by_sequence, logits.by_answer | still), chains, backward=True)[2]["mastery"]
+    return _run(Logits(logits.by_sequence, logits.by_answer | still), chains, "states")[2]["mastery"]
 
 
 def _by_sequence(by_answer: jax.Array, chains: Chains) -> jax.Array:
@@ -243,22 +286,25 @@ def _by_sequence(by_answer: jax.Array, chains: Chains) -> jax.Array:
 
 
 def _whole(logits: Logits, chains: Chains, name: str) -> jax.Array:
-    by_sequence = logits.by_sequence[name]
-    return by_sequence[chains.group] + logits.by_answer[name] if name in logits.by_answer else by_sequence
+    by_sequence, term = logits.by_sequence[name], term_of(name)
+    return by_sequence[chains.group] + logits.by_answer[term] if term in logits.by_answer else by_sequence
 
 
 @jax.custom_jvp
 def log_likelihood(logits: Logits, chains: Chains) -> jax.Array:
     """Each sequence's log-likelihood, `[groups, width]`."""
-    return _run(logits, chains, backward=False)[0]
+    return _run(logits, chains, "likelihood")[0]
 
 
 @log_likelihood.defjvp
 def _log_likelihood_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     logits, chains = primals
-    value, counts = forward_backward(logits, chains)
+    value, sums, kept = _run(logits, chains, "gradient")
     change, by_answer = jnp.zeros_like(value), []
-    for name, (successes, trials) in counts.items():
+    if "emission" in kept:
+        change += sum(sums[state] * tangents[0].by_sequence[state] for state in STATES)
+        by_answer.append(kept["emission"] * tangents[0].by_answer["emission"])
+    for name, (successes, trials) in _counts(logits, chains, sums, kept).items():
         score = successes - trials * sigmoid(_whole(logits, chains, name))
         if name in logits.by_answer:
             by_answer.append(score * tangents[0].by_answer[name])
@@ -273,5 +319,5 @@ def complete_log_likelihood(logits: Logits, chains: Chains, counts: Counts) -> j
     for name, (successes, trials) in counts.items():
         logit = _whole(logits, chains, name)
         terms = successes * logit + trials * log_bernoulli(logit, jnp.zeros_like(logit))
-        total += _by_sequence(terms, chains) if name in logits.by_answer else terms
+        total += _by_sequence(terms, chains) if term_of(name) in logits.by_answer else terms
     return jnp.asarray(total)

@@ -27,7 +27,7 @@ from eigm.models.mastery import STATES, Chains, Logits, bounded
 def draw_mastery(key: jax.Array, logits: Logits, chains: Chains) -> jax.Array:
     """Whether the skill was mastered at each answer, `[steps, width]`: one draw given all the answers.
 
-    The two states must have terms by answer.
+    There must be an "emission" term by answer.
     """
     odds = mastery.filtered_odds(logits, chains)
 
@@ -86,7 +86,7 @@ class SlicesByMastery:
             return self.by_skill(by_seat, block, len(values["prior"]))
         if dim != "item":
             return None
-        logit = block["state_logit"] + bounded(self.row_logits(values, block["rows"])[STATES[0]])
+        logit = block["state_logit"] + bounded(self.row_logits(values, block["rows"])["emission"])
         terms = jnp.where(
             chains.right + chains.wrong > 0, log_bernoulli(logit, chains.right.astype(float)), 0
         )

@@ -17,8 +17,8 @@ from eigm.inference.optimise import Start, minimise_each
 from eigm.inference.preconditioners import Blocks
 from eigm.models import mastery
 
-TOLERANCE = 1e-7
-MOST_STEPS = 100
+# The tolerance and the most steps. Where skills are pooled, the joint fit that follows moves them all again.
+UNPOOLED, POOLED = (1e-7, 100), (1e-5, 25)
 NEVER = -25.0  # a logit of forgetting that is as good as none
 
 # Moves from the default start, in logits, toward the kinds of optimum that knowledge tracing has.
@@ -79,12 +79,13 @@ def best_starts(problem: Problem, starts: int, method: PointEstimate, seed: int)
     moves = np.random.default_rng(seed).normal(0, 1.3, (starts, *at.shape))
     for start, move in enumerate(MOVES[:starts]):
         moves[start] = [move.get(name, 0.0) for name in names]
+    tolerance, most_steps = POOLED if any(f"{name}_sd" in problem.params for name in names) else UNPOOLED
     per_logit = limit / LONGEST_MOVE
 
     def search(problem: Problem, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        limits, steps = np.tile(limit, (starts, 1)), min(MOST_STEPS, method.max_steps)
+        limits, steps = np.tile(limit, (starts, 1)), min(most_steps, method.max_steps)
         found = minimise_each(
-            _losses, jax.device_put(problem), x.reshape(-1, len(names)), limits, TOLERANCE, steps
+            _losses, jax.device_put(problem), x.reshape(-1, len(names)), limits, tolerance, steps
         )
         best = np.nan_to_num(found.loss, nan=np.inf).reshape(starts, -1).argmin(axis=0)
         chosen = best * len(best) + np.arange(len(best))
