@@ -113,7 +113,8 @@ def run(case: Case) -> bool:
                 print(f"  {peer.name}: skipped, {reason}")
                 continue
             ratio = theirs.later / ours.later
-            ratios = f"first {theirs.first / ours.first:.2f}x, later {ratio:.2f}x, memory {theirs.megabytes / ours.megabytes:.2f}x"
+            ratios = f"first {theirs.first / ours.first:.2f}x, later {ratio:.2f}x"
+            ratios += f", memory {theirs.megabytes / ours.megabytes:.2f}x"
             if peer.target is not None:
                 met &= ratio >= peer.target
                 ratios += f"; target {peer.target:.3g}x {'met' if ratio >= peer.target else 'MISSED'}"

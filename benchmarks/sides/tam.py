@@ -14,6 +14,7 @@ cat(seconds, -fit$deviance / 2)
 
 def fit(frame):
     wide = frame.drop_duplicates(["learner", "item"]).pivot(index="learner", columns="item", values="correct")
+    wide = wide.loc[:, wide.max() > 0]  # it refuses an item that nobody got right
     command = [Path(os.environ["EIGM_PEERS"], "r", "bin", "Rscript"), "-e", SCRIPT]
 
     def run():

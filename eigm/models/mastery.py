@@ -221,7 +221,8 @@ def _run(logits: Logits, chains: Chains, goal: Goal) -> tuple[jax.Array, Any, An
 
         if any(jax.tree.leaves((batched[0].by_answer, batched[1]))):
             result = lax.map(
-                lambda each: _run(*each, goal), jax.tree.map(widen, [logits, chains], list(batched))
+                lambda each: _run(each[0], each[1], goal),
+                jax.tree.map(widen, [logits, chains], list(batched)),
             )
         else:
             wide = jax.tree.map(
