@@ -129,3 +129,10 @@ def test_objective_under_jit_grad_and_vmap(name):
     assert single_precision == pytest.approx(value, rel=1e-3)
     slope = sum(np.sum(gradient[key] * direction[key]) for key in params)
     assert slope == pytest.approx((above - below) / 2e-5, rel=1e-3, abs=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", sorted(MODELS.keys() - {"elo-growth"}))
+def test_a_log_of_only_learners_and_outcomes(name):
+    frame = sample_log()[["learner", "correct"]]
+    assert np.isfinite(build(name).fit(frame).learners(frame)).all(axis=None)

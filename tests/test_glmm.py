@@ -276,3 +276,10 @@ def test_what_is_refused():
     for name, value in [("nodes", 0), ("nodes", 2.5), ("trend", "cubic"), ("sd", -1), ("scoring", "refit")]:
         with pytest.raises(ValueError, match=name):
             eigm.GLMM(**{name: value})
+
+
+def test_one_learner_who_stops_early_leaves_a_small_class_its_curve():
+    rows = [(f"l{j}", int(t >= 5)) for j in range(5) for t in range(10)] + [("z", 0)]
+    curve = eigm.GLMM().fit(pd.DataFrame(rows, columns=["learner", "correct"])).params["curve"]
+    assert list(curve.index) == list(range(1, 11))
+    assert curve["mean"][10] - curve["mean"][1] > 4

@@ -325,3 +325,20 @@ def test_a_process_killed_while_saving_leaves_the_earlier_file_whole(saved, tmp_
     assert reached.strip() == b"midway"
     assert path.read_bytes() == saved.read_bytes()
     assert "late" not in eigm.load(path)
+
+
+def test_slips_are_read_as_meant_or_refused():
+    fit = eigm.Elo().fit(sample_log().drop(columns="difficulty"))
+    tracker, expected = fit.tracker(), fit.tracker().update("a", correct=[1, 0], item=["Q01", "Q02"])
+    unaligned = tracker.update("a", correct=pd.Series([1, 0], [5, 6]), item=pd.Series(["Q01", "Q02"]))
+    pd.testing.assert_frame_equal(unaligned, expected)
+    pd.testing.assert_frame_equal(tracker.update({"learner": "b", "correct": 1, "item": "Q01"}), expected[:1])
+    assert tracker.recommend("c", pd.Series({"hard": 9.0, "fair": 0.0}))["item"].tolist() == ["fair", "hard"]
+    for call, cause in [
+        (lambda: tracker.predict("a"), "item= is missing"),
+        (lambda: tracker.update("a", correct=[1]), "no item column"),
+        (lambda: tracker.update("a", correct=[1, 0], item=["Q01"]), "lengths differ"),
+        (lambda: fit.tracker(learn_items=True).update("a", correct=1, item=None), "item= is blank"),
+    ]:
+        with pytest.raises(eigm.DataError, match=cause):
+            call()

@@ -116,7 +116,7 @@ class Fit:
         by_skill = [
             name for name in state if name == "mastery" or getattr(self.model, "ability", "") == "per_skill"
         ]
-        last = state.take(log.starts[1:] - 1).reset_index(drop=True)
+        last = state.reindex(log.starts[1:] - 1).reset_index(drop=True)
         if by_skill:
             sequences = (
                 state[by_skill].assign(learner=log.learner.codes).groupby(self.as_fitted(log).sequences()[0])
@@ -166,8 +166,6 @@ class Fit:
     def trace_answers(self, log: Responses, smooth: bool = False) -> dict[str, np.ndarray]:
         """The trace's columns in the log's own order of answers, history included."""
         draws, constants = self.on_device
-        if "item" in self.context.labels and log.item is None and log.difficulty is None:
-            raise DataError("the log has no item column: the model was fitted by item")
         log = self.as_fitted(log)
         rows = encode(log, self.model.inputs(self.context), self.context)
         traced = tracing.trace(self.model.structure, draws, constants, log, rows)
@@ -175,7 +173,9 @@ class Fit:
         return traced | self._smoothed(log) if smooth else traced
 
     def as_fitted(self, log: Responses) -> Responses:
-        """The log without its skills, if the fit had none."""
+        """The log with the roles that the fit had: items if it had them, and no skills if it had none."""
+        if "item" in self.context.labels and log.item is None and log.difficulty is None:
+            raise DataError("the log has no item column: the model was fitted by item")
         return replace(log, skill=None) if self.context.has_no_skills and log.skill else log
 
     def _smoothed(self, log: Responses) -> dict[str, np.ndarray]:

@@ -64,6 +64,8 @@ class Keywords:
         """The answer. Unless it must be `complete`, whatever is missing is blank."""
         names = _keywords_for(self.columns, tuple(keywords))
         given = {column: keywords[name] for column, name in names if column != self._ignored}
+        if complete and "item" in self._codes and not given.keys() & {"item", "difficulty", "skill"}:
+            raise DataError("item= is missing: the model was fitted by item")
         inputs: list[float] = []
         width = LEAST_WIDTH
         for name, (column, kind, needed) in self._inputs.items():
@@ -78,6 +80,8 @@ class Keywords:
                 inputs.append(key_of(_label(column, value)))
             else:
                 codes, label = self._codes[name], _label(column, value)
+                if column == "item" and needed and complete and not label:
+                    raise DataError(f"item= is blank: {needed}")
                 parts = [label] if kind == "label" else skill_components(label)
                 inputs += [codes.get(part, len(codes)) for part in parts]
                 if kind == "components":

@@ -21,6 +21,7 @@ from eigm.errors import listed
 Link = Literal["real", "positive", "probability", "correlation"]
 Values = dict[str, Any]
 
+SLOPE_SCALE = 5.0  # of the prior on a pooled mean's slope
 LONGEST_MOVE = 3.0  # in unconstrained units; a longer step tends to land on a plateau
 
 
@@ -61,6 +62,7 @@ class Param:
             and for a pooled parameter the Laplace term that keeps its spread from collapsing.
         upper: A probability's upper bound.
         below_complement_of: Another probability, with which this one must sum to less than 1.
+        covariate: For a pooled parameter, a number for each entry on which the mean depends, by `<name>_slope`.
         at_bound: Where maximum likelihood is known to have no finite answer.
     """
 
@@ -71,6 +73,7 @@ class Param:
     upper: Any = 1.0
     at_bound: Any = False
     padding: Any = False
+    covariate: Any = None
     link: Link = static("real")
     dim: str | None = static()
     below_complement_of: str | None = static()
@@ -86,7 +89,7 @@ class Param:
 def to_value(link: Link, unconstrained: Any, upper: Any = 1.0, xp: Any = jnp) -> Any:
     match link:
         case "positive":
-            return xp.exp(unconstrained)
+            return xp.exp(xp.minimum(unconstrained, 80))
         case "probability":
             return upper / (1 + xp.exp(-xp.clip(unconstrained, -60, 35)))
         case "correlation":
@@ -141,8 +144,11 @@ def constrain(params: Mapping[str, Param], unconstrained: Values) -> Values:
     return values
 
 
-def pooled_prior(name: str, unconstrained: Values) -> Normal:
-    return Normal(unconstrained.get(f"{name}_mean", 0.0), jnp.exp(unconstrained[f"{name}_sd"]))
+def pooled_prior(name: str, param: Param, unconstrained: Values) -> Normal:
+    mean = unconstrained.get(f"{name}_mean", 0.0)
+    if param.covariate is not None:
+        mean += unconstrained[f"{name}_slope"] * param.covariate
+    return Normal(mean, jnp.exp(unconstrained[f"{name}_sd"]))
 
 
 def log_priors(params: Mapping[str, Param], unconstrained: Values, values: Values, jacobian: bool) -> Values:
@@ -150,7 +156,7 @@ def log_priors(params: Mapping[str, Param], unconstrained: Values, values: Value
     terms = {}
     term: Any
     for name, param in params.items():
-        prior = pooled_prior(name, unconstrained) if isinstance(param.prior, Pooled) else param.prior
+        prior = pooled_prior(name, param, unconstrained) if isinstance(param.prior, Pooled) else param.prior
         if isinstance(prior, Normal):
             term = prior.log_prob(unconstrained[name])
         else:
@@ -183,7 +189,7 @@ def unwhiten(params: Mapping[str, Param], whitened: Values) -> tuple[Values, Val
         param = params[name]
         step = jnp.where(param.free, whitened[name], 0.0)
         if isinstance(param.prior, Pooled):
-            mean, spread = pooled_prior(name, unconstrained)
+            mean, spread = pooled_prior(name, param, unconstrained)
             shrink = 1 / (1 + param.information * spread**2)
             deviation = spread * jnp.sqrt(shrink)
             unconstrained[name] = start[name] + shrink * (mean - start[name]) + deviation * step
@@ -235,6 +241,8 @@ def _hyperparameters(name: str, params: Mapping[str, Param]) -> dict[str, Param]
     if param.prior.mean is not None:
         mean = (np.sum(weight * start) + param.prior.mean.loc) / (np.sum(weight) + 1)
         found[f"{name}_mean"] = Param(mean, param.prior.mean, np.sum(weight), free.any())
+    if param.covariate is not None:
+        found[f"{name}_slope"] = Param(0.0, Normal(0.0, SLOPE_SCALE), np.sum(weight * param.covariate**2))
     reliable = 2 * np.sum((weight * spread**2) ** 2)
     found[f"{name}_sd"] = Param(spread, param.prior.spread, reliable, free.any(), link="positive")
     return found
@@ -252,6 +260,8 @@ def padded(param: Param, count: int | None) -> Param:
         size = round_up(count + 1)
         fills = {"value": arrays["value"].mean(), "upper": arrays["upper"].max()}
         arrays = {name: pad(array, size, fills.get(name, 0)) for name, array in arrays.items()}
+        if param.covariate is not None:
+            arrays["covariate"] = pad(param.covariate, size)
         arrays["padding"] = (np.arange(size) >= count) & arrays["free"].any()
         if isinstance(prior, Normal):
             prior = Normal(*(pad(np.full(shape, part, float), size, 1) for part in prior))

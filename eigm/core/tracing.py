@@ -77,7 +77,7 @@ def scan(model: Stepper, values: Values, block: Block) -> Row:
         return lane.reshape(-1, *[1] * (cell["slot"][kind].ndim - 1)), cell["slot"][kind]
 
     def step(tables: Any, cell: Block) -> tuple[Any, Row]:
-        state = jax.vmap(model.begin, (None, 0))(values, cell["row"])
+        state = jax.vmap(model.begin, (None, 0), axis_size=len(lane))(values, cell["row"])
         for kind, (owner, table) in tables.items():
             at = place(kind, cell)
             known = cell["learner"] == owner[at].T

@@ -85,11 +85,17 @@ class Tracker:
         `learner`, a list of mappings, or lists in place of `correct` and of any other argument.
         """
         if correct is NOT_GIVEN:
-            if columns:
-                raise TypeError("update() needs correct=, the answer's outcome")
+            if columns or (isinstance(learner, str) and not os.path.exists(learner)):
+                raise TypeError("update() needs correct=, the answer's outcome, or a log that exists")
             return self._update_batch(learner)
         if not isinstance(correct, int | float) and is_list_like(correct):
-            return self._update_batch(pd.DataFrame({"learner": learner, "correct": correct, **columns}))
+            given = {"learner": learner, "correct": correct, **columns}
+            lists = {name: list(each) for name, each in given.items() if is_list_like(each)}  # by position
+            if len(set(map(len, lists.values()))) > 1:
+                raise DataError(
+                    "the lengths differ: " + ", ".join(f"{n} {len(each)}" for n, each in lists.items())
+                )
+            return self._update_batch(pd.DataFrame(given | lists))
         return self._step(learner_of(learner), outcome_of(correct), self._keywords.read(columns))
 
     def recommend(self, learner: Any, candidates: Any, target: float = 0.75, **columns: Any) -> pd.DataFrame:
@@ -233,6 +239,8 @@ class Tracker:
         return shown
 
     def _update_batch(self, source: Any) -> pd.DataFrame:
+        if isinstance(source, Mapping) and "correct" in source:
+            source = pd.DataFrame(source if is_list_like(source["correct"]) else [source])
         if isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
             source = pd.DataFrame(source)
         if isinstance(source, pd.DataFrame) and len(source) == 0:
@@ -297,7 +305,8 @@ def _candidates(candidates: Any, role: str) -> pd.DataFrame:
         labelled = candidates.index.name in {"item", "skill"} - set(candidates.columns)
         return candidates.reset_index() if labelled else candidates
     if isinstance(candidates, Mapping) or (
-        isinstance(candidates, pd.Series) and candidates.name == "difficulty"
+        isinstance(candidates, pd.Series)
+        and (candidates.name == "difficulty" or candidates.dtype.kind == "f")
     ):
         return pd.DataFrame(list(candidates.items()), columns=["item", "difficulty"])
     if not is_list_like(candidates):

@@ -19,7 +19,7 @@ from eigm.data.labels import Labels
 from eigm.data.read import read
 from eigm.data.responses import Responses
 from eigm.errors import ConvergenceWarning, DataError, listed
-from eigm.inference.methods import Method, as_method
+from eigm.inference.methods import METHODS, Method, as_method
 
 Entry: TypeAlias = Model | str | tuple[Model | str, str | Method]
 Entries: TypeAlias = Mapping[str, Entry] | Iterable[Entry] | Model
@@ -51,7 +51,7 @@ def allowed_models(log: Responses) -> list[str]:
 
 def named_entries(models: Entries) -> dict[str, tuple[Model, Method]]:
     """Each entry's model and method. One given without a name is called `model` or `model:method`."""
-    if isinstance(models, Model | str):
+    if isinstance(models, Model | str) or (isinstance(models, tuple) and _is_method(models[-1:])):
         models = [models]
     given = models.items() if isinstance(models, Mapping) else ((None, entry) for entry in models)
     entries = {}
@@ -59,12 +59,16 @@ def named_entries(models: Entries) -> dict[str, tuple[Model, Method]]:
         model, method = _model_and_method(entry)
         if name is None:
             name = model.name if method.name == "map" else f"{model.name}:{method.name}"
-        if name in entries:
+        if str(name) in entries:
             raise ValueError(f"two models are called {name!r}; give a mapping from names to models")
-        entries[name] = model, method
+        entries[str(name)] = model, method
     if not entries:
         raise ValueError("there are no models to compare")
     return entries
+
+
+def _is_method(entries: tuple[Any, ...]) -> bool:
+    return any(isinstance(each, Method) or (isinstance(each, str) and each in METHODS) for each in entries)
 
 
 def _model_and_method(entry: Any) -> tuple[Model, Method]:
@@ -129,8 +133,8 @@ def make_splits(
             raise DataError(f"column {folds!r} puts a learner in more than one fold: {listed(names)}")
         if not fold.any():
             raise DataError(f"column {folds!r} names only one fold")
-    elif 2 <= folds <= learners:
-        fold = log.shuffled_learners(seed) % folds
+    elif folds in range(2, learners + 1):
+        fold = log.shuffled_learners(seed) % int(folds)
     else:
         raise ValueError(f"folds must be from 2 to the number of learners, {learners:,}, not {folds}")
     return [Split(log.select(fold != each), log.select(fold == each)) for each in range(fold.max() + 1)]

@@ -15,8 +15,8 @@ from scipy.special import logit
 from eigm.core import tracing
 from eigm.core.fit import Fit
 from eigm.core.model import Model, numbered_learners
-from eigm.core.params import Link, Normal, Param, Pooled, Values
-from eigm.core.rows import Context, Input, Row, encode
+from eigm.core.params import SLOPE_SCALE, Link, Normal, Param, Pooled, Values
+from eigm.core.rows import Context, Input, Row, encode, labels_in
 from eigm.core.tracing import Block, State
 from eigm.core.uncertainty import Z_95
 from eigm.data.lanes import WIDEST, Lanes, round_up
@@ -150,8 +150,29 @@ class DynamicRasch(Model):
         }
         for name, param in items.parameters(log, flat, middle).items():
             sharper = param.information / context.constants["dispersion"]
-            params[name] = replace(param, information=sharper)
+            # Courses often run from easy to hard. Pooled around one mean, such items would pass for decline.
+            position = (
+                np.bincount(labels_in(log, "item").codes, self._when(log)) / labels_in(log, "item").counts()
+            )
+            params[name] = replace(param, information=sharper, covariate=position - 0.5)
         return params
+
+    def _when(self, log: Responses) -> np.ndarray:
+        """Each answer's progress: the share of all answers given before it, with ties halved."""
+        _, level, n = np.unique(self._clock(log), return_inverse=True, return_counts=True)
+        return ((np.cumsum(n) - n / 2) / log.size)[level]
+
+    def shared_variance(self, values: Values, log: Responses) -> Values:
+        """Beside estimated difficulties, a trend shows only within items."""
+        if log.item is None or not np.isnan(items.known_by_item(log)).any():
+            return {}
+        when = self._when(log)
+        information = items.information(log.item, log.correct).sum() / values["dispersion"]
+        of_trend = 1 / (information * _variance_within_items(log, when) + SLOPE_SCALE**-2) - 1 / (
+            information * when.var() + SLOPE_SCALE**-2
+        )
+        progress = values["progress"][: int(values["last_level"]) + 1]
+        return {"growth": of_trend * progress**2, "mean": of_trend * (progress - 0.5) ** 2}
 
     def derive(self, values: Values) -> Values:
         mean, sd = _curve(values, slice(None))
@@ -292,14 +313,22 @@ def _last_answers(log: Responses) -> np.ndarray:
     return np.maximum(np.maximum.reduceat(answered, log.starts[:-1]), log.starts[:-1])
 
 
-def _require_separable(log: Responses, when: np.ndarray) -> None:
-    """Refuse a log in which the items' difficulties could absorb any growth."""
-    if log.item is None:
-        return
+def _variance_within_items(log: Responses, when: np.ndarray) -> float:
+    """Items of known difficulty count as one. Answers without an item may be to any, so they show nothing."""
+    assert log.item is not None
     known = ~np.isnan(items.known_by_item(log))[log.item.codes]
     group = np.where(known, 0, log.item.codes + 1)
     typical = np.bincount(group, when) / np.maximum(np.bincount(group), 1)
-    within, whole = np.var(when - typical[group]), np.var(when)
+    named = known | (log.item.names != "")[log.item.codes]
+    return float(np.mean(named * (when - typical[group]) ** 2))
+
+
+def _require_separable(log: Responses, when: np.ndarray) -> None:
+    """Refuse a log in which the items' difficulties could absorb any growth."""
+    if log.item is None or len(log.item) == 1:
+        return
+    known = ~np.isnan(items.known_by_item(log))[log.item.codes]
+    within, whole = _variance_within_items(log, when), np.var(when)
     if within < LEAST_WITHIN_ITEMS * whole and not (
         known.any() and np.var(when[known]) >= LEAST_AMONG_KNOWN * whole
     ):

@@ -100,7 +100,7 @@ class GLMM(WithEffects, Model):
         levels = levels_of(log, clock)
         counts = np.bincount(level_at(levels, clock))
         if self.trend == "factor" and self.priors != "flat":
-            begins = _without_thin_levels(counts, min(FEWEST_ANSWERS, len(log.learner)))
+            begins = _without_thin_levels(counts, min(FEWEST_ANSWERS, (len(log.learner) + 1) // 2))
             levels, counts = levels[begins], np.add.reduceat(counts, begins)
         constants = level_constants(levels) | {
             "span": np.array(float(np.ptp(clock)) or 1.0),
@@ -294,6 +294,7 @@ class GLMM(WithEffects, Model):
             ]
 
         z = quadrature.find_modes(derivatives, learner["z"][None])
+        z /= jnp.maximum(1, jnp.abs(to_grid @ z[0]).max())  # the grid says nothing beyond its edge
         spread = quadrature.covariance_root(derivatives(z)[1])[0]
         return {"learner": learner | {"heights": heights, "z": z[0], "spread": spread}}
 

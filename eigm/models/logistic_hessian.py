@@ -46,7 +46,7 @@ class Root(NamedTuple):
         lean = sparse.diags_array(inverse) @ columns
         schur = (columns[dense] - columns.T @ lean).toarray()
         schur[np.diag_indices_from(schur)] += 1e-10 * hessian.diagonal()[dense]  # for what rounding took
-        root = linalg.lapack.dtrtri(linalg.cholesky(schur, check_finite=False))[0]
+        root = linalg.lapack.dtrtri(linalg.cholesky(schur, check_finite=False))[0] if len(dense) else schur
         return cls(dense, root, np.sqrt(inverse), lean.tocsr())
 
     def variances(self) -> np.ndarray:

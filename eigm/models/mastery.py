@@ -210,6 +210,7 @@ def _run_groups(logits: Logits, chains: Chains, goal: Goal) -> tuple[jax.Array, 
     return log_likelihood, sums, {"emission": kept["mastery"]} if residuals and len(names) == 1 else kept
 
 
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
 def _run(logits: Logits, chains: Chains, goal: Goal) -> tuple[jax.Array, Any, Any]:
     """`_run_groups`, with a rule for `vmap`, whose own would turn each step's write into a scatter."""
     run = custom_vmap(partial(_run_groups, goal=goal))
@@ -234,6 +235,12 @@ def _run(logits: Logits, chains: Chains, goal: Goal) -> tuple[jax.Array, Any, An
         return result, jax.tree.map(lambda _: True, result)
 
     return run(logits, chains)
+
+
+@_run.defjvp
+def _run_jvp(goal: Goal, primals: Any, tangents: Any) -> Any:
+    # For second derivatives, which do not combine with the rule for `vmap`.
+    return jax.jvp(partial(_run_groups, chains=primals[1], goal=goal), primals[:1], tangents[:1])
 
 
 def _counts(logits: Logits, chains: Chains, sums: Any, kept: Any) -> Counts:

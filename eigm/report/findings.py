@@ -10,15 +10,18 @@ import pandas as pd
 
 from eigm.api.models import model_class
 from eigm.core.fit import Fit
+from eigm.core.uncertainty import Z_95
 from eigm.data.responses import Responses
 from eigm.errors import DataError
 from eigm.evaluation import diagnostics
 from eigm.evaluation.trials import fit_quietly
+from eigm.models.items import known
 
 FEWEST_LEARNERS = 5  # behind a verdict on a skill
 ALREADY_KNOWN = 0.85  # the share right from the start that leaves little to learn
 SLIGHT_GAIN = 0.05  # in the share right
 LARGE_GAIN = 0.15
+ENDS_RIGHT = 0.9  # the share of sequences that end in a right answer, under a tutor that stops at mastery
 HARDER = 0.2  # logits
 NOT_LEARNED = "no sign of learning"
 
@@ -53,7 +56,14 @@ class Findings:
     def of(cls, log: Responses) -> Findings:
         log = log.for_fitting()
         standing, no_growth = _standing(log)
-        learners = standing.learners(log).sort_values("ability", kind="stable")
+        learners = standing.learners(log)
+        # In a group that grows, the lowest abilities are simply those of whoever has answered least.
+        peers = (
+            0
+            if no_growth
+            else standing.params["curve"]["mean"].reindex(learners["answers"], method="ffill").to_numpy()
+        )
+        learners = learners.iloc[np.argsort(learners["ability"].to_numpy() - peers, kind="stable")]
         growth = no_growth or _mean_growth(standing, learners)
         tracing = skills = None
         if log.skill is not None:
@@ -69,7 +79,7 @@ class Findings:
 def _standing(log: Responses) -> tuple[Fit, str | None]:
     if log.lengths.max() == 1:
         reason = "Nobody answered more than once."
-    elif log.item is None and log.difficulty is None:
+    elif (log.item is None or len(log.item) == 1) and not len(known(log)):
         reason = "The log names no items or difficulties, so easier questions would look like learning."
     else:
         try:
@@ -112,10 +122,26 @@ def _skills(log: Responses, fit: Fit) -> pd.DataFrame:
     flat = (table["gain"] < SLIGHT_GAIN) & (table["gain_high"] < LARGE_GAIN) & (modelled < SLIGHT_GAIN)
     verdicts = {
         "too few answers": table["learners"] < FEWEST_LEARNERS,
-        "improving": table["gain_low"] > 0,
+        "improving": (table["gain_low"] > 0) & ~_gain_may_come_from_stopping(log).reindex(table.index),
         "known already": table[["early", "late"]].min(axis=1) >= ALREADY_KNOWN,
         NOT_LEARNED: flat & ~(table["harder"] > HARDER),
     }
     table["verdict"] = np.select(list(verdicts.values()), list(verdicts), "unclear")
     worry = table["verdict"].map({NOT_LEARNED: 0, "too few answers": 2}).fillna(1)
     return table.iloc[np.lexsort((table["gain"], worry))]
+
+
+def _gain_may_come_from_stopping(log: Responses) -> pd.Series:
+    """A tutor that stops after a run of right answers makes every later half look better.
+
+    Stopping cannot bias the share right over all later answers together, so that must beat the first answers'.
+    """
+    sequence, place = log.sequences()
+    skill, y = log.skill_or_blank, log.correct
+    first, last = place == 0, place == np.bincount(sequence)[sequence] - 1
+    counts = skill.counts(first), np.maximum(skill.counts(~first), 1)
+    early, later = skill.counts(first * y) / counts[0], skill.counts(~first * y) / counts[1]
+    share = skill.counts(y) / skill.counts()
+    error = np.sqrt(share * (1 - share) * (1 / counts[0] + 1 / counts[1]))
+    stops = skill.counts(last * y) / counts[0] >= ENDS_RIGHT
+    return pd.Series(stops & (later - early <= Z_95 * error), skill.names)

@@ -38,7 +38,11 @@ def statements(comparison: Comparison, findings: Findings) -> list[Statement]:
     if findings.skills is not None:
         said.append(_skills(findings.skills))
     if len(findings.learners) > 1:
-        when = "over the whole log" if isinstance(findings.growth, str) else "after their last answer"
+        when = (
+            "over the whole log"
+            if isinstance(findings.growth, str)
+            else "beside others who have answered as often"
+        )
         detail = f"They have the lowest estimated ability {when}, allowing for what they were asked."
         named = _first(findings.learners.head(len(findings.learners) // 2))
         said.append(Statement("learners", "The learners furthest behind", detail, named))
@@ -83,6 +87,10 @@ def _growth(findings: Findings) -> Statement:
 def _skills(skills: pd.DataFrame) -> Statement:
     stuck = skills[skills["verdict"] == NOT_LEARNED]
     tally = ", ".join(f"{verdict} ({count:,})" for verdict, count in skills["verdict"].value_counts().items())
+    if (skills["verdict"] == "too few answers").all():
+        return Statement(
+            "skills", "There are too few answers to judge the skills", f"Skills by verdict: {tally}."
+        )
     if stuck.empty:
         return Statement("skills", "No skill is clearly going unlearned", f"Skills by verdict: {tally}.")
     headline = "1 skill shows" if len(stuck) == 1 else f"{len(stuck):,} skills show"
