@@ -66,10 +66,12 @@ def skill_input(context: Context) -> Input:
 
 def difficulty(values: Values, row: Row) -> jax.Array | float:
     """The row's own difficulty, else its item's, else 0. It works on whole arrays of rows too."""
-    of_item = values["difficulty"][row["item"]] if "item" in row else 0.0
+    if "item" not in row:
+        return jnp.nan_to_num(row["difficulty"]) if "difficulty" in row else 0.0
+    of_item = values["difficulty"][row["item"]]
     if "difficulty" not in row:
         return of_item
-    unusable = jnp.isnan(row["difficulty"]) | (row.get("item", 0) < values.get("own_items", 0))
+    unusable = jnp.isnan(row["difficulty"]) | (row["item"] < values.get("own_items", 0))
     return jnp.where(unusable, of_item, row["difficulty"])
 
 
