@@ -10,7 +10,8 @@ from scipy import special
 import eigm
 from tests.test_bayes import small_fit, small_log
 
-pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning:arviz")
+# ArviZ's own use of its dependencies.
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning:arviz", "ignore::DeprecationWarning:arviz")
 
 
 @cache

@@ -14,7 +14,9 @@ cat(seconds, -fit$deviance / 2)
 
 def fit(frame):
     wide = frame.drop_duplicates(["learner", "item"]).pivot(index="learner", columns="item", values="correct")
-    wide = wide.loc[:, wide.max() > 0]  # it refuses an item that nobody got right
+    wide = wide.loc[
+        :, wide.nunique() > 1
+    ]  # it refuses an item that is never right, and chases one never wrong
     command = [Path(os.environ["EIGM_PEERS"], "r", "bin", "Rscript"), "-e", SCRIPT]
 
     def run():

@@ -53,7 +53,9 @@ class Chains(NamedTuple):
         kind = float if partial else np.float32  # exact for 0 and 1, and half the memory
         right, wrong = (lanes.spread(np.nan_to_num(share.astype(kind), copy=False)) for share in (y, 1 - y))
         steps = lanes.length[:, 0]
-        longest = np.zeros((round_up(steps[0]), 0))
+        longest = np.zeros(
+            (round_up(steps[0], least=128), 0)
+        )  # coarse, since it varies much between similar logs
         return cls(right, wrong, lanes.group, lanes.offset, steps, longest, np.zeros(0) if partial else None)
 
 
