@@ -11,6 +11,7 @@ from eigm.api.models import MODELS, model_class
 from eigm.cli.arguments import Files, Seed, TableOut, check_output
 from eigm.cli.compare import compare
 from eigm.cli.options import parse_settings, reads_a_log, say, use_compilation_cache
+from eigm.cli.trace import trace, write
 
 app = typer.Typer(
     help="Estimate how learners' abilities change from their answers.",
@@ -52,42 +53,7 @@ def fit(
     say(f"{fitted!r}\nsaved to {output}")
 
 
-@app.command()
-@reads_a_log
-def trace(
-    model: Annotated[Path, typer.Argument(help="A fit saved by `eigm fit`.", show_default=False)],
-    files: Files,
-    output: TableOut = None,
-    history: Annotated[
-        list[Path] | None, typer.Option(help="Earlier answers, used and not reported.")
-    ] = None,
-    smooth: Annotated[bool, typer.Option("--smooth", help="Add columns that see the whole history.")] = False,
-    learners: Annotated[bool, typer.Option("--learners", help="One row a learner, not an answer.")] = False,
-    *,
-    read: Any,
-) -> None:
-    """Write each answer with its prediction and the learner's state after it."""
-    from eigm.api.load import load_fit
-
-    check_output(output, [model, *files, *(history or [])])
-    use_compilation_cache()
-    fitted, log = load_fit(model), read(files)
-    earlier = read(history) if history else None
-    for role in ("item", "skill"):
-        if (
-            (held := getattr(log, role))
-            and role in fitted.context.labels
-            and not (role == "skill" and fitted.context.has_no_skills)
-        ):
-            unseen = len(held.names.difference(fitted.context.labels[role]))
-            if unseen:
-                say(f"{unseen:,} of {len(held):,} {role}s are new to the fit")
-    if learners:
-        _write(fitted.learners(log, earlier).reset_index(), output)
-    else:
-        _write(log.beside(fitted.trace(log, earlier, smooth=smooth)), output)
-
-
+app.command()(trace)
 app.command()(compare)
 
 
@@ -115,7 +81,7 @@ def growth(
     """Learners whose abilities change; the true ability is in `reference`."""
     from eigm.data import simulate
 
-    _write(
+    write(
         simulate.growth(
             learners, iterations, shape=shape, items=items, dropout=dropout, parts=parts, seed=seed
         ),
@@ -139,17 +105,9 @@ def mastery(
     from eigm.data import simulate
 
     spreads = {"ability_sd": ability_sd, "difficulty_sd": difficulty_sd}
-    _write(
+    write(
         simulate.mastery(learners, skills, answers, items=items, forget=forget, seed=seed, **spreads), output
     )
-
-
-def _write(table: Any, output: Path | None) -> None:
-    from eigm.data.output import write_table
-
-    write_table(table, output)
-    if output is not None:
-        say(f"wrote {len(table):,} rows to {output}")
 
 
 def main() -> None:

@@ -16,9 +16,10 @@ from eigm.core.problem import Problem
 from eigm.core.tracing import Block
 from eigm.data.lanes import pad
 from eigm.inference import quadrature
-from eigm.inference.compiled import entry_point, sum_blocks
+from eigm.inference.compiled import entry_point
 from eigm.inference.directions import solve_small
 from eigm.inference.optimise import Start
+from eigm.inference.sharding import sum_blocks
 
 UNITS = ""  # the name under which the units' effects lie among the parameters
 

@@ -17,7 +17,7 @@ from eigm.core.params import Param, Values, static
 from eigm.core.rows import Context
 from eigm.core.tracing import BLOCK_ANSWERS, Block
 from eigm.data.responses import Responses
-from eigm.inference.compiled import sum_blocks
+from eigm.inference.sharding import sum_blocks
 
 if TYPE_CHECKING:
     from eigm.core.model import Model
