@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax.sharding import Mesh
 
 from eigm.core import params as scales
+from eigm.core.blocks import parts_of, stack
 from eigm.core.effects import Placement, WithEffects
 from eigm.core.params import Param, Values, static
 from eigm.core.rows import Context
 from eigm.core.tracing import BLOCK_ANSWERS, Block
 from eigm.data.responses import Responses
-from eigm.inference.sharding import sum_blocks
+from eigm.inference.sharding import SPLIT, in_threads, map_blocks, mesh_for, put, reduce_blocks, sum_blocks
 
 if TYPE_CHECKING:
     from eigm.core.model import Model
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Problem:
-    """Everything that a fit computes with. Only `model`, which holds no numbers, is static.
+    """Everything that a fit computes with. Only `model`, which holds no numbers, and `mesh` are static.
 
     The vector `x` holds the whitened parameters in order of name. When the problem is `variational`, each
     unit's whitened centre and spread follow.
@@ -37,6 +38,7 @@ class Problem:
     blocks: Block  # each array has a leading axis of blocks
     placement: Placement | None = None  # where quadrature nodes are held
     model: Any = static()
+    mesh: Mesh | None = static()  # the devices that share the blocks
 
     @classmethod
     def of(cls, model: Model, log: Responses, flat: bool) -> tuple[Problem, Context]:
@@ -49,6 +51,14 @@ class Problem:
             for name, param in params.items()
         }
         return cls(params, dict(context.constants), blocks, model=model.structure), context
+
+    def on_device(self) -> Problem:
+        """The problem in the devices' memory, with several blocks shared among several devices."""
+        mesh = self.mesh or mesh_for(len(self.blocks["learner"]))
+        if mesh is None:
+            return jax.device_put(self)
+        copied = put(replace(self, blocks={}), mesh)
+        return replace(copied, blocks=put(self.blocks, mesh, SPLIT), mesh=mesh)
 
     @property
     def has_effects(self) -> bool:
@@ -102,7 +112,11 @@ class Problem:
     def place(self, x: jax.Array) -> Placement:
         """Where a variational problem's `x` puts each unit's effect."""
         values = self.complete(self.values_and_prior(x)[0])
-        return jax.vmap(self.model.unwhiten_effects, (None, 0, 0))(values, self.split(x)[""], self.blocks)
+
+        def of_block(values: Values, whitened: jax.Array, block: Block) -> Any:
+            return None, self.model.unwhiten_effects(values, whitened, block)
+
+        return reduce_blocks(of_block, values, self.split(x)[""], self.blocks, self.mesh)[1]
 
     def by_unit(self, values: Values, block: Block, placement: Placement | None = None) -> jax.Array:
         """Each unit's log-likelihood in one block, with its effect integrated out."""
@@ -117,7 +131,9 @@ class Problem:
         def total(inputs: Any, data: Any) -> jax.Array:
             return replace(self, constants=data[2]).by_unit(inputs[0], *data[:2]).sum()
 
-        return sum_blocks(total, values, None, (self.blocks, self.placement, self.constants_by_block()))
+        return sum_blocks(
+            total, values, None, (self.blocks, self.placement, self.constants_by_block()), self.mesh
+        )
 
     def constants_by_block(self) -> Values:
         # Passed with the blocks, since a function with its own derivative rule cannot close over arrays.
@@ -137,8 +153,14 @@ class Problem:
             return (weights[:, None] * heights).sum() - model.divergence(complete, placement).sum()
 
         return sum_blocks(
-            total, values, self.split(x)[""], (self.blocks, expected, self.constants_by_block())
+            total, values, self.split(x)[""], (self.blocks, expected, self.constants_by_block()), self.mesh
         )
+
+    def _given_expected(self, values: Values, expected: Any) -> jax.Array:
+        def total(inputs: Any, data: Any) -> jax.Array:
+            return _given_counts(self.model, self.model.derive(data[2] | inputs[0]), None, *data[:2]).sum()
+
+        return sum_blocks(total, values, None, (self.blocks, expected, self.constants_by_block()), self.mesh)
 
     def loss(self, x: jax.Array, expected: Any = None) -> jax.Array:
         """The negative log posterior, or with `expected` counts its complete-data form."""
@@ -148,10 +170,7 @@ class Problem:
         elif expected is None:
             fit = self.log_likelihood(values)
         else:
-            complete = self.complete(values)
-            fit = lax.map(
-                lambda b: _given_counts(self.model, complete, None, *b), (self.blocks, expected)
-            ).sum()
+            fit = self._given_expected(values, expected)
         return -fit - sum(prior.sum() for prior in priors.values()) - self._shared_volume(values)
 
     def _shared_volume(self, values: Values) -> Any:
@@ -179,7 +198,7 @@ def surrogate(x: jax.Array, problem: Problem) -> Callable[[jax.Array], jax.Array
     """The E-step: the complete-data loss under the hidden states' expected counts at `x`."""
     model, values = problem.model, problem.complete(problem.values_and_prior(x)[0])
 
-    def expect(each: Any) -> Any:
+    def expect(values: Values, each: Any) -> Any:
         block, placement = each
         if placement is None:
             return model.expected_counts(values, None, block)
@@ -187,24 +206,12 @@ def surrogate(x: jax.Array, problem: Problem) -> Callable[[jax.Array], jax.Array
             model.variational_points(placement)[0]
         )
 
-    expected = lax.map(expect, (problem.blocks, problem.place(x) if problem.variational else None))
+    placement = problem.place(x) if problem.variational else None
+    expected = map_blocks(expect, values, (problem.blocks, placement), problem.mesh)
     return lambda x: problem.loss(x, expected)
 
 
 def packed(model: Model, log: Responses, context: Context) -> Block:
     """The log as a stack of blocks."""
-    return _stack([model.pack(part, context) for part in log.blocks(BLOCK_ANSWERS)])
-
-
-def _stack(blocks: list[Block]) -> Block:
-    """Blocks as one stack, each array filled up with zeros to the largest of its kind."""
-
-    def stack(*arrays: np.ndarray) -> np.ndarray:
-        if len(arrays) == 1:
-            return arrays[0][None]
-        stacked = np.zeros((len(arrays), *np.max([array.shape for array in arrays], axis=0)), arrays[0].dtype)
-        for into, array in zip(stacked, arrays, strict=True):
-            into[tuple(map(slice, array.shape))] = array
-        return stacked
-
-    return jax.tree.map(stack, *blocks)
+    count, parts = parts_of(log, BLOCK_ANSWERS)
+    return stack(in_threads(lambda part: model.pack(part, context), parts), count)

@@ -1,0 +1,58 @@
+"""From a log to a stack of blocks."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from eigm.data.lanes import round_up
+from eigm.data.responses import Responses
+
+ALIGNMENT = 64  # in bytes; the CPU's devices use such an array in place, and copy any other
+
+
+def parts_of(log: Responses, most: int) -> tuple[int, Iterator[Responses]]:
+    """A number of blocks of about `most` answers or fewer, and at most that many runs of whole learners.
+
+    The number is one of 1, 2, 4, 6, 8, 12, 16, ..., which devices can share, and does not depend on the machine.
+    """
+    count = 1 if log.size <= most else 2 * round_up(-(-log.size // (2 * most)), least=1)
+    return count, log.blocks(-(-log.size // count))
+
+
+def stack(blocks: Iterable[Any], count: int) -> Any:
+    """Up to `count` blocks as one stack, each array filled up with zeros to the largest of its kind.
+
+    Each block is let go once it is copied, so the log is never held twice.
+    """
+    stacks: list[Any] = []
+    for number, block in enumerate(blocks):
+        if count == 1:
+            return jax.tree.map(lambda leaf: leaf[None], block)
+        # An array that a block leaves out, such as the mark of partial credit, is all padding there.
+        leaves, structure = jax.tree.flatten(block, is_leaf=lambda leaf: leaf is None)
+        stacks = stacks or [None] * len(leaves)
+        for i, leaf in enumerate(leaves):
+            if leaf is not None:
+                stacks[i] = with_room(stacks[i], (count, *leaf.shape), leaf.dtype, number)
+                stacks[i][number, *map(slice, leaf.shape)] = leaf
+    return jax.tree.map(lambda each: each[: number + 1], jax.tree.unflatten(structure, stacks))
+
+
+def with_room(stacked: np.ndarray | None, shape: tuple[int, ...], dtype: Any, filled: int) -> np.ndarray:
+    """A stack large enough for `shape` and `dtype`, in which the first `filled` blocks are kept."""
+    if stacked is None:
+        return aligned_zeros(shape, dtype)
+    shape, dtype = tuple(map(max, stacked.shape, shape)), np.result_type(stacked, dtype)
+    if stacked.shape == shape and stacked.dtype == dtype:
+        return stacked
+    larger, kept = aligned_zeros(shape, dtype), stacked[:filled]
+    larger[tuple(map(slice, kept.shape))] = kept
+    return larger
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(dtype).reshape(shape)
