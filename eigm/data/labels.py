@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
 
+from eigm.data.processes import ALONE, Processes
 from eigm.errors import DataError
 
 SKILL_JOINER = "~~"
+COUNTED_AT_ONCE = 1 << 20  # answers; counting takes a copy of 16 bytes each
 
 
 def label_text(value: Any) -> str:
@@ -50,10 +53,11 @@ def _factorize(cells: Any) -> tuple[np.ndarray, pd.Index]:
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """`names[codes]` is each answer's label. Every name is used."""
+    """`names[codes]` is each answer's label. Every name is used, in one of the `processes` at least."""
 
     codes: np.ndarray  # [answers], int32
     names: pd.Index
+    processes: Processes = ALONE  # those that share the names
 
     @classmethod
     def of(cls, column: pd.Series | pd.Index, text: Callable[[Any], str] = label_text) -> Labels:
@@ -78,8 +82,8 @@ class Labels:
         return cls(merged.astype(np.int32)[codes], distinct)
 
     @classmethod
-    def blank(cls, size: int) -> Labels:
-        return cls(np.zeros(size, np.int32), pd.Index([""], dtype="str"))
+    def blank(cls, size: int, processes: Processes = ALONE) -> Labels:
+        return cls(np.zeros(size, np.int32), pd.Index([""], dtype="str"), processes)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -112,8 +116,13 @@ class Labels:
         return self.names.take(self.codes)
 
     def counts(self, weights: np.ndarray | None = None) -> np.ndarray:
-        """For each name, the number of its answers or the sum of their weights."""
-        return np.bincount(self.codes, weights, minlength=len(self))
+        """For each name, the number of its answers or the sum of their weights, in all processes."""
+        step = max(COUNTED_AT_ONCE, len(self))
+        runs = (slice(first, first + step) for first in range(0, len(self.codes) or 1, step))
+        parts = (
+            np.bincount(self.codes[run], None if weights is None else weights[run], len(self)) for run in runs
+        )
+        return self.processes.sum(reduce(np.add, parts))
 
     def components(self) -> Labels:
         """For skills: the single skills of each answer, `[answers, most]`, with -1 where it has fewer."""

@@ -16,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental.multihost_utils import process_allgather
 from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlib import xla_client
@@ -54,6 +55,30 @@ def mesh_for(blocks: int) -> Mesh | None:
     devices = local_devices() if blocks > 1 else [None]
     count = max(count for count in range(1, len(devices) + 1) if blocks % count == 0)
     return Mesh(np.array(devices[:count]), (AXIS,)) if count > 1 else None
+
+
+def mesh_of_all_processes() -> Mesh:
+    """Every process's devices on the default platform, process by process."""
+    chosen = jax.default_device.value
+    devices = sorted(
+        jax.devices(getattr(chosen, "platform", chosen)), key=lambda device: device.process_index
+    )
+    return Mesh(np.array(devices), (AXIS,))
+
+
+def gather_bytes(message: bytes) -> list[bytes]:
+    """Every process's message, in order. All processes must call it."""
+    sizes = process_allgather(np.array([len(message)], np.int64).view(np.uint8)).view(np.int64).ravel()
+    room = 1 << max(int(sizes.max()).bit_length(), 14)  # few lengths, since each is compiled
+    rows = process_allgather(np.frombuffer(message.ljust(room, b"\0"), np.uint8))
+    return [row[:size].tobytes() for row, size in zip(rows, sizes, strict=True)]
+
+
+def put_own(blocks: Any, mesh: Mesh | None) -> Any:
+    """This process's blocks as its part of a stack that a mesh shares."""
+    if mesh is None:
+        return blocks
+    return jax.tree.map(partial(jax.make_array_from_process_local_data, NamedSharding(mesh, SPLIT)), blocks)
 
 
 def put(tree: Any, mesh: Mesh | None, spec: PartitionSpec = COPIED) -> Any:
