@@ -8,6 +8,7 @@ import pytest
 
 import eigm
 from eigm import DataError
+from eigm.core.rows import numbers_in
 
 
 def read(text, **options):
@@ -71,6 +72,14 @@ def test_outcomes_are_read_as_meant(text, options, correct):
     [
         ("learner,correct\na,1\nb,1\n", {"right": "yes"}, "must hold that"),
         ("learner;correct;difficulty\na;1;1.500\na;0;980\n", {"scale": "elo"}, "thousands"),
+        (
+            "learner;correct;order\na;1;999\na;0;1.000\n",
+            {},
+            "point in '1.000' could mark decimals or thousands",
+        ),
+        ("learner,correct,order\na,1,999\na,0,1.000\n", {}, "'order'.*thousands"),
+        ("learner\tcorrect\ttime\na\t1\t1.500\na\t0\t2.250\n", {}, "'time'.*thousands"),
+        ("learner;correct;x;y;time\na;1;0.5;0,5;1.500\n", {}, "'time'.*thousands"),
         ("learner,correct,difficulty\na,1,-0.5\n", {"scale": "elo"}, "no rating"),
         ("learner,correct,item,difficulty\na,1,q,1600\n", {"scale": "elo", "difficulties": {"q": 1}}, "bank"),
         ("learner,correct,timestamp,time\na,1,2026-01-01,12\n", {}, "time="),
@@ -84,6 +93,38 @@ def test_outcomes_are_read_as_meant(text, options, correct):
 def test_doubts_are_errors(text, options, message):
     with pytest.raises(DataError, match=message):
         read(text, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "order"),
+    [
+        ("learner;correct;order\na;1;1.000\na;0;999\n", {"decimal": ","}, [999, 1000]),
+        ("learner;correct;order\na;1;1.000\na;0;999\n", {"decimal": "."}, [1, 999]),
+        ("learner;correct;order\na;0,5;1.000\na;0;999\n", {}, [999, 1000]),
+        ("learner;correct;order\na;0.5;1.000\na;0;999\n", {}, [1, 999]),
+        ("learner;correct;order\na;1;1.000\na;0;1.000.000\n", {}, [1000, 10**6]),
+        ("learner,correct,order\na,1,1.250\na,0,0\n", {}, [0, 1.25]),
+    ],
+)
+def test_thousands_are_told_from_decimals(text, options, order):
+    assert read(text, **options).order.tolist() == order
+
+
+def test_a_doubtful_column_is_refused_only_where_its_numbers_are_used():
+    text = "learner;correct;difficulty;ms\na;1;1.250;850\na;0;2;1.200\n"
+    assert read(text).difficulty.tolist() == [1.25, 2]  # as logits, it cannot be 1250
+    with pytest.raises(DataError, match=r"'ms'.*thousands"):
+        numbers_in(eigm.read([io.StringIO(text), steps([1])]), "ms")
+    assert numbers_in(read(text.replace("1.250", "1"), decimal=","), "ms").tolist() == [850, 1200]
+
+
+@pytest.mark.parametrize("role", ["order", "time"])
+def test_dates_are_not_merged_with_numbers(join, role):
+    dates, numbers = steps(["2026-01-01"], role=role), steps([3], role=role)
+    for old, new in [(dates, numbers), (numbers, dates)]:
+        with pytest.raises(DataError, match=f"the {role} is dates in .* and numbers in"):
+            join(old, new)
+    assert join(dates, steps(pd.to_datetime(["2025-01-01"]), 0, role)).correct.tolist() == [0, 1]
 
 
 def test_a_stray_conflict_does_not_stop_the_merge_and_many_are_noted():

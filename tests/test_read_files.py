@@ -8,6 +8,7 @@ import tracemalloc
 import zipfile
 from contextlib import suppress
 from datetime import datetime, timedelta
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ from hypothesis import strategies as st
 
 import eigm
 from eigm import DataError
-from eigm.data import cells, delimited, limits, streams
+from eigm.data import cells, coded, delimited, files, limits, pieces, responses, streams
 
 HEADER = ["learner", "item", "skill", "correct", "difficulty", "time", "seconds"]
 LABELS = st.sampled_from(
@@ -114,7 +115,8 @@ def test_any_delimited_form_reads_back_the_same(answers, data):
         text.write(line.getvalue().removesuffix("\r\n") + end)
     raw = pick(str, lambda whole: whole.removesuffix(end))(text.getvalue())
     raw = pick(bytes, gzip.compress)(raw.encode(pick("utf-8", "utf-8-sig", "utf-16", "cp1252")))
-    assert_holds(read(raw, dayfirst=DATE_SPELLINGS[dates]), answers)
+    with patch.object(pieces, "PIECE_BYTES", pick(100, pieces.PIECE_BYTES)):
+        assert_holds(read(raw, dayfirst=DATE_SPELLINGS[dates]), answers)
 
 
 @given(ANSWERS)
@@ -147,7 +149,7 @@ def test_damage_gives_a_log_or_a_data_error(raw, damage):
     for place, length, noise in damage:
         start = place % (len(raw) + 1)
         raw = raw[:start] + noise + (raw[start + length :] if length < 4 else b"")
-    with suppress(DataError):
+    with suppress(DataError), patch.object(pieces, "PIECE_BYTES", 40 if len(raw) % 2 else 1 << 20):
         log = read(raw)
         assert len(log.to_frame()) == len(log) > 0
         assert not ((log.correct < 0) | (log.correct > 1)).any()
@@ -255,6 +257,90 @@ def test_a_file_of_many_blocks(tmp_path, monkeypatch):
     path.write_bytes("\n".join([*lines, " ", "x,1,1"]).encode())
     with pytest.raises(DataError, match="row 5003 has 3 cells"):
         eigm.read(path)
+
+
+def long_table(rows=3000):
+    rng = np.random.default_rng(0)
+    return pd.DataFrame(
+        {
+            "learner": rng.choice(["é", " é", "007", "7", "'=1", *map(str, range(200))], rows),
+            "skill": rng.choice(["a~~b", "b~~a", "", "c, d"], rows),
+            "correct": rng.choice(["1", "0", "wrong", ""], rows),
+            "difficulty": rng.normal(size=rows).astype(str),
+            "order": rng.permutation(rows).astype(str),
+            "time": (pd.Timestamp("2026-01-01") + pd.to_timedelta(rng.permutation(rows), "s")).astype(str),
+            "hints": rng.choice(["0", "1", "12"], rows),
+            "note": [f"note {row}" for row in range(rows)],
+        }
+    )
+
+
+LONG_FORMS = {
+    "plain": lambda t: t.to_csv(index=False),
+    "semicolons": lambda t: t.assign(difficulty=t["difficulty"].str.replace(".", ",")).to_csv(
+        index=False, sep=";"
+    ),
+    "title and total": lambda t: f"Results\r\n{t.to_csv(index=False)},,,,,,,\nTotal,,9,,,,,\n\n",
+    "a late date in words": lambda t: t.to_csv(index=False) + "x,,1,,9999,3 May 2026,0,\n",
+    "parquet": lambda t: t.assign(skill=t["skill"].replace("", None)).set_index("note").to_parquet(),
+}
+
+
+@pytest.fixture
+def in_pieces(monkeypatch):
+    def switch_on():
+        monkeypatch.setattr(pieces, "PIECE_BYTES", 20_000)
+        monkeypatch.setattr(pieces, "SAMPLE_BYTES", 5000)
+        monkeypatch.setattr(streams, "MAPPED_BYTES", 1)
+        monkeypatch.setattr(files, "FEWEST_CODED_ROWS", 1)
+        monkeypatch.setattr(coded, "SEARCHED_AT_ONCE", 100)
+        monkeypatch.setattr(responses, "SORTED_AT_ONCE", 100)
+
+    return switch_on
+
+
+@pytest.mark.parametrize("form", LONG_FORMS)
+def test_a_long_file_is_held_compactly_and_reads_as_a_short_one_does(form, in_pieces, tmp_path):
+    content, path = LONG_FORMS[form](long_table()), tmp_path / "long"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    sources = [
+        path,
+        [
+            path,
+            pd.DataFrame({"learner": ["new"], "correct": 1, "order": 1, "time": "2026-01-01", "hints": "2"}),
+        ],
+    ]
+    expected = [eigm.read(source) for source in sources]
+    in_pieces()
+    for log, plain in zip(map(eigm.read, sources), expected, strict=True):
+        assert coded.is_coded(log.table["hints"])
+        assert (repr(log), log.table_row.tolist()) == (repr(plain), plain.table_row.tolist())
+        pd.testing.assert_frame_equal(log.to_frame(), plain.to_frame())
+        pd.testing.assert_series_equal(log.column("hints"), plain.column("hints"))
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (b"x,,7,0,0,2026-01-01,0,", "row 3002, column 'correct': '7'"),
+        (b"x,,1,0,,2026-01-01,0,", "row 3002, column 'order': a blank"),
+        (b",,1,0,0,2026-01-01,0,", "row 3002, column 'learner'"),
+        (b"x,1", "row 3002 has 2 cells"),
+        (b'x,,1,0,0,2026-01-01,0,"oops\ny,,1,0,0,2026-01-01,0,', "row 3002 has a quote"),
+    ],
+)
+def test_a_late_fault_in_a_long_file_is_named(row, message, in_pieces):
+    in_pieces()
+    with pytest.raises(DataError, match=message):
+        read(long_table().to_csv(index=False).encode() + row)
+
+
+def test_a_long_file_with_a_late_accent_in_windows_1252(in_pieces, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 4096)
+    in_pieces()
+    assert (
+        read(("learner,correct\n" + "a,1\n" * 10_000 + "Zoë,0\n").encode("cp1252")).learner.names[1] == "Zoë"
+    )
 
 
 def test_an_archive_that_unpacks_too_far_is_refused_in_little_memory(monkeypatch):

@@ -22,14 +22,15 @@ LARGEST_USUAL_LOGIT = 50
 
 def logits(column: pd.Series, choices: Choices) -> np.ndarray:
     values = cells.numbers(column)
-    large = np.abs(values) > LARGEST_USUAL_LOGIT
+    large = (values > LARGEST_USUAL_LOGIT) | (values < -LARGEST_USUAL_LOGIT)
     if choices.scale == "elo":
         if (small := np.abs(values) <= LARGEST_USUAL_LOGIT).any():
             if not large.any():
                 cause = 'is no rating, as all lie within ±50; scale="elo" is for the log and its bank alike'
                 cells.reject(column, small, f'{cause}, so give both in one unit, or see decimal=","')
-            grouped = small & cells.tidy(column).str.fullmatch(r"[1-9]\d?\.\d{3}").to_numpy()
-            if grouped.any() and choices.decimal is None and column.dtype == "str":
+            grouped = small.copy()
+            grouped[small] = cells.tidy(column[small]).str.fullmatch(r"[1-9]\d?\.\d{3}")
+            if grouped.any() and choices.decimal is None and cells.is_text(column):
                 cause = 'may have its thousands grouped; name the decimal mark with decimal="," or "."'
                 cells.reject(column, grouped, f"{cause} (--decimal)")
         return (values - ELO_CENTRE) / ELO_POINTS_PER_LOGIT

@@ -5,7 +5,7 @@ While a column is converted, NaN marks a blank and infinity marks a cell that ca
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Any, NoReturn
@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from eigm.data import dates
+from eigm.data import coded, dates
 from eigm.data.labels import Labels
 from eigm.errors import DataError, listed
 
@@ -48,8 +48,13 @@ def reject(column: pd.Series, bad: np.ndarray, cause: str) -> NoReturn:
     raise DataError(f"{row_name(column.index[first])}, column {column.name!r}: {shown} {cause}{more}")
 
 
+def is_text(column: pd.Series) -> bool:
+    return column.dtype == "str" or coded.is_coded(column)
+
+
 def as_text(column: pd.Series) -> pd.Series:
     """Every cell as text, and a missing one as the empty text."""
+    column = coded.spelled(column)
     if column.dtype != "str":
         column = column.astype(object).map(str, na_action="ignore").astype("str")
     return column.fillna("")
@@ -66,6 +71,26 @@ def tidy(column: pd.Series) -> pd.Series:
 def with_point(text: pd.Series, mark: str) -> pd.Series:
     """Numbers written with the decimal `mark`, in the plain spelling."""
     return text.str.replace("[. ']" if mark == "," else "[, ']", "", regex=True).str.replace(",", ".")
+
+
+def marks_of(column: pd.Series) -> str:
+    """The decimal marks that every filled cell can be read with: both, one, or none if they are not numbers."""
+    text = tidy(column.drop_duplicates())
+    blank = text.isin(BLANK)
+    return "".join(mark for mark in ".," if (text.str.fullmatch(NUMBER[mark]) | blank).all())
+
+
+def check_mark(name: object, doubts: Mapping[object, str]) -> None:
+    """Refuse to take numbers from a column whose decimal mark is in doubt."""
+    if name in doubts:
+        raise _open_mark(name, "point", doubts[name])
+
+
+def _open_mark(name: object, mark: str, cell: str) -> DataError:
+    return DataError(
+        f"column {name!r}: the {mark} in {cell!r} could mark decimals or thousands; "
+        'name the decimal mark with decimal="," or "." (--decimal)'
+    )
 
 
 def number(cell: Any) -> float:
@@ -138,7 +163,8 @@ def holds_dates(column: pd.Series) -> bool:
     """Whether the first filled cell is neither a number nor a time of day."""
     if column.dtype.kind in "biufmM":
         return column.dtype.kind == "M"
-    filled = (text for cell in column.dropna() if (text := str(cell).strip().lower()) not in BLANK)
+    chunks = (tidy(column.iloc[first : first + 1000]) for first in range(0, len(column), 1000))
+    filled = (text for chunk in chunks for text in chunk[~chunk.isin(BLANK)])
     return not re.fullmatch(rf"{NUMBER['.']}|{NUMBER[',']}|\d\d?:\d\d[^ ]*(?: [a-z.]+)?", next(filled, "0"))
 
 
@@ -174,6 +200,8 @@ def _cast(text: pd.Series, kind: pa.DataType) -> pa.Array | None:
 def _convert(column: pd.Series, of_text: Callable[[pd.Series], np.ndarray]) -> np.ndarray:
     if column.dtype.kind in "biuf":
         return column.to_numpy(np.float64, copy=True, na_value=np.nan)
+    if coded.is_coded(column):
+        return coded.by_text(column, lambda texts: _convert(texts, of_text))
     if (plain := _cast(column, pa.float64())) is not None:
         return np.require(plain.to_numpy(zero_copy_only=False), requirements="W")
     codes, distinct = pd.factorize(as_text(column))
@@ -187,10 +215,7 @@ def _numbers_of_text(column: pd.Series) -> np.ndarray:
     point, comma = (text.str.fullmatch(NUMBER[mark]).to_numpy() for mark in ".,")
     only_point, only_comma = (point & ~comma).sum(), (comma & ~point).sum()
     if not only_point and not only_comma and len(either := text[point & text.str.contains(",")]):
-        raise DataError(
-            f"column {column.name!r}: the comma in {either.iloc[0]!r} could mark decimals or thousands; "
-            'name the decimal mark with decimal="," or "." (--decimal)'
-        )
+        raise _open_mark(column.name, "comma", either.iloc[0])
     mark, readable = (",", comma) if only_comma > only_point else (".", point)
     values[readable] = pa.array(with_point(text[readable], mark)).cast(pa.float64())
     return np.where(percent, values / 100, values)
@@ -203,6 +228,8 @@ def _outcomes_of_text(column: pd.Series) -> np.ndarray:
 
 
 def _times(column: pd.Series, dayfirst: bool | None = None) -> np.ndarray:
+    if coded.is_coded(column):
+        return coded.by_text(column, lambda texts: _times(texts, dayfirst))
     if column.dtype.kind == "m":
         return (column / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan)
     if column.dtype.kind == "M" and pa.types.is_timestamp((stamps := pa.array(column)).type):

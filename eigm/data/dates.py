@@ -41,7 +41,13 @@ def days_of_moment(moment: datetime) -> float:
 
 def days_of_timestamps(stamps: pa.Array | pa.ChunkedArray) -> np.ndarray:
     ticks = stamps.cast(pa.timestamp("us", stamps.type.tz), safe=False).cast(pa.int64())
-    return ticks.to_numpy(zero_copy_only=False) / MICROSECONDS_A_DAY
+    days, done = np.empty(len(ticks)), 0
+    for chunk in getattr(ticks, "chunks", [ticks]):  # joining them would be a further copy
+        np.divide(
+            chunk.to_numpy(zero_copy_only=False), MICROSECONDS_A_DAY, out=days[done : done + len(chunk)]
+        )
+        done += len(chunk)
+    return days
 
 
 def days_of_text(text: pd.Series, dayfirst: bool | None) -> np.ndarray:

@@ -4,10 +4,10 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import charset_normalizer
 import numpy as np
@@ -15,7 +15,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from eigm.data import limits
+from eigm.data import limits, pieces
+from eigm.data.roles import LABEL_ROLES, candidates
 from eigm.data.streams import Bytes, count_lines
 from eigm.data.tables import counted
 from eigm.errors import DataError
@@ -28,13 +29,42 @@ EXTRA_CELLS = "quote a cell that holds the separator"
 HeaderTest = Callable[[Sequence[str]], bool]
 
 
-def as_utf8(raw: Bytes) -> tuple[Bytes, str]:
-    """The text in UTF-8, and the encoding that it had."""
-    with suppress(pa.ArrowInvalid):  # most files need no decoding, which would take as long as parsing
+class Delimited(NamedTuple):
+    frame: pd.DataFrame  # the rows below the header, labelled as a spreadsheet numbers them
+    above: int  # rows above the header
+    separator: str
+    encoding: str
+
+
+def read_delimited(raw: Bytes, is_header: HeaderTest, named: Mapping[str, str | None]) -> Delimited:
+    if len(raw) > pieces.PIECE_BYTES and _is_utf8(raw[: raw.rfind(b"\n", 0, BLOCK_BYTES) + 1]):
+        text, start, separator, header, above = _layout(raw, is_header)
+        found = candidates(header, named)
+        labels, numbers = (
+            [header.index(str(name)) for role in roles for name in found.get(role, [])]
+            for roles in (LABEL_ROLES, ("difficulty", "order", "time"))
+        )
+        frame = pieces.read_in_pieces(text, start, separator, len(header), labels, numbers)
+        if frame is not None:
+            frame.index, frame.columns = pd.RangeIndex(above + 2, above + 2 + len(frame)), header
+            return Delimited(frame, above, separator, "utf_8")
+    raw, encoding = _as_utf8(raw)
+    text, start, separator, header, above = _layout(raw, is_header)
+    return Delimited(_body(text, start, separator, header, above + 2), above, separator, encoding)
+
+
+def _is_utf8(raw: Bytes) -> bool:
+    with suppress(pa.ArrowInvalid):
         ends = pa.py_buffer(np.array([0, len(raw)], np.int64))
         pa.Array.from_buffers(pa.large_string(), 1, [None, ends, pa.py_buffer(raw)]).validate(full=True)
-        if b"\0" not in raw[:BLOCK_BYTES]:
-            return raw, "utf_8"
+        return b"\0" not in raw[:BLOCK_BYTES]
+    return False
+
+
+def _as_utf8(raw: Bytes) -> tuple[Bytes, str]:
+    """The text in UTF-8, and the encoding that it had."""
+    if _is_utf8(raw):  # most files need no decoding, which would take as long as parsing
+        return raw, "utf_8"
     # Tables are full of symbols, so no amount of them may count against an encoding.
     found = charset_normalizer.from_bytes(
         raw[:], cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=np.inf
@@ -60,15 +90,15 @@ def header_row(rows: Sequence[Sequence[str]], is_header: HeaderTest) -> tuple[bo
     return False, width, next(full, 0)
 
 
-def read_delimited(text: Bytes, is_header: HeaderTest) -> tuple[pd.DataFrame, int, str]:
-    """The rows below the header, labelled as a spreadsheet numbers them; the rows above it; the separator."""
+def _layout(text: Bytes, is_header: HeaderTest) -> tuple[Bytes, int, str, list[str], int]:
+    """The text to parse, where its rows start, the separator, the header, and how many rows lie above that."""
     start = len(codecs.BOM_UTF8) * (text[:3] == codecs.BOM_UTF8)
     head = text[start:BLOCK_BYTES]
     if not head.strip():
         raise DataError("the file is empty")
     separator, rows, position = _find_header(head, is_header)
     mark = re.escape(separator.encode())
-    if re.search(mark + b' +"', head):  # a space before a quote would stop it from quoting
+    if b' "' in head and re.search(mark + b' +"', head):  # a space before a quote would stop it from quoting
         quoted = rb"(^|[\r\n]|" + mark + rb') *("(?:[^"]|"")*+")'
         text, start = re.sub(quoted, rb"\1\2", text[start:]), 0
         head = text[:BLOCK_BYTES]
@@ -82,7 +112,7 @@ def read_delimited(text: Bytes, is_header: HeaderTest) -> tuple[pd.DataFrame, in
     reader = _records(head, separator)
     skipped_lines = [reader.line_num for _ in islice(reader, position + 1)][-1]
     start += sum(len(line[0]) for line in islice(re.finditer(rb"[^\r\n]*\r?\n?", head), skipped_lines))
-    return _body(text, start, separator, header, position + 2), position, separator
+    return text, start, separator, header, position
 
 
 def _records(text: bytes, separator: str, strict: bool = False) -> Any:
@@ -108,6 +138,7 @@ def _find_header(head: bytes, is_header: HeaderTest) -> tuple[str, list[list[str
 def _body(whole: Bytes, start: int, separator: str, header: list[str], first_row: int) -> pd.DataFrame:
     text = pa.py_buffer(whole)[start:]
     lines = count_lines(whole, start) + (whole[-1:] not in b"\r\n")
+    limits.check_answers(lines - 1)
     if lines * len(header) > max(len(text) + 1, limits.SMALL_BYTES // 4):
         raise DataError(f"it is not a table: most of its lines lack the header's {len(header):,} cells")
     quoted = whole.find(b'"', start) >= 0

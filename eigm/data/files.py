@@ -1,10 +1,10 @@
 """Any source as a `Table`: a DataFrame, an Arrow or Polars table, or a file as people save it."""
 
+import mmap
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,17 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eigm.data import cells, limits, workbooks
-from eigm.data.delimited import HeaderTest, as_utf8, read_delimited
+from eigm.data import coded, limits, workbooks
+from eigm.data.decimals import with_decimal_points, with_marks_settled
+from eigm.data.delimited import HeaderTest, read_delimited
 from eigm.data.output import unescaped
-from eigm.data.roles import LABEL_ROLES, candidates
-from eigm.data.streams import STANDARD_INPUT, Bytes, read_bytes
+from eigm.data.pieces import joined_chunks
+from eigm.data.streams import STANDARD_INPUT, Bytes, read_bytes, release
 from eigm.data.tables import Choices, Table, counted
 from eigm.errors import DataError
 
 PARQUET_SIGNATURE = b"PAR1"
+TEXT_TYPES = (pa.string(), pa.large_string())
 SUMMARY_ROW = (
     r"(?:grand |overall |class )?(?:totals?|sum|average|avg|mean|median|st(?:an)?d?(?:ard)?\.? ?dev\w*\.?):?"
 )
@@ -28,7 +30,7 @@ STATISTIC_ROW = (
     r"(?:sd|s\.d\.|std|var|variance|min|minimum|max|maximum|count|n):?"  # alone, these may be names
 )
 SUMMARY_SEARCH_ROWS = 12
-DECIMAL_SAMPLE_ROWS = 2000
+FEWEST_CODED_ROWS = 200_000
 
 
 def source_name(source: Any) -> str | None:
@@ -56,10 +58,13 @@ def load(source: Any, is_header: HeaderTest, choices: Choices) -> Table:
     elif hasattr(source, "__arrow_c_stream__") and not isinstance(source, pd.Series):
         table = _from_arrow(pa.table(source))
     elif isinstance(source, str | os.PathLike) or hasattr(source, "read"):
-        return _from_file(source, is_header, choices)
+        raw = read_bytes(source)
+        if raw[:4] != PARQUET_SIGNATURE:
+            return _from_cells(raw, is_header, choices)
+        table = _from_parquet(raw)
     else:
         raise TypeError(f"expected a table, a path or a list of them, not {type(source).__name__}")
-    return _with_decimal_points(table, choices.decimal, choices) if choices.decimal else table
+    return with_decimal_points(table, choices.decimal, choices) if choices.decimal else table
 
 
 def _from_arrow(table: pa.Table) -> Table:
@@ -80,14 +85,27 @@ def _from_parquet(raw: Bytes) -> Table:
         schema, allowed = file.schema_arrow, len(raw) * limits.PARQUET_ALLOWANCE
         size = 8 * len(schema) * sum(group.num_rows for group in groups)
         limits.check_size(size, allowed)
-        coded = pyarrow.parquet.ParquetFile(
+        table = pyarrow.parquet.ParquetFile(
             pa.BufferReader(raw), read_dictionary=range(file.metadata.num_columns)
         ).read()
-        coded.validate(full=True)
+        release(raw, 0, len(raw))
+        table.validate(full=True)
         limits.check_size(
-            size + sum(_label_bytes(chunk) for column in coded for chunk in column.chunks), allowed
+            size + sum(_label_bytes(chunk) for column in table for chunk in column.chunks), allowed
         )
-        return _from_arrow(coded.cast(schema))
+        if table.num_rows < FEWEST_CODED_ROWS:
+            return _from_arrow(table.cast(schema))
+        # The labels of a long file stay coded. The other columns, and pandas' index, take the usual way.
+        index = (schema.pandas_metadata or {}).get("index_columns", [])
+        names = [field.name for field in schema if field.name not in index]
+        texts = {f.name: table[f.name].chunks for f in schema if f.type in TEXT_TYPES and f.name in names}
+        rest = pa.schema([field for field in schema if field.name not in texts], schema.metadata)
+        table = table.drop_columns(list(texts)).cast(rest)
+        columns = {name: joined_chunks(chunks) for name, chunks in texts.items()}
+        frame = _from_arrow(table).frame
+        for name, column in columns.items():
+            frame.insert(names.index(name), name, column)
+        return Table(frame, frame.index)
     except DataError:
         raise
     except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
@@ -101,38 +119,35 @@ def _label_bytes(chunk: pa.Array) -> int:
     return pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0
 
 
-def _from_file(source: Any, is_header: HeaderTest, choices: Choices) -> Table:
-    raw = read_bytes(source)
-    if raw[:4] == PARQUET_SIGNATURE:
-        return _from_parquet(raw)
-    separator = ","
+def _from_cells(raw: Bytes, is_header: HeaderTest, choices: Choices) -> Table:
+    """A workbook, or delimited text."""
+    separator = None
     if raw[:4] in workbooks.SIGNATURES:
         frame, above, notes = workbooks.read_workbook(raw[:], is_header, choices.sheet)
     else:
-        raw, encoding = as_utf8(raw)
-        frame, above, separator = read_delimited(raw, is_header)
-        frame = unescaped(frame) if raw.find(b"'") >= 0 else frame
+        frame, above, separator, encoding = read_delimited(raw, is_header, choices.named)
+        frame = unescaped(frame) if isinstance(raw, mmap.mmap) or raw.find(b"'") >= 0 else frame
         notes = ["read as Windows-1252"] * (encoding == "cp1252")
     if above:
         notes.append(f"skipped {counted(above, 'row')} above the header")
     frame = _without_empty_parts(frame)
     table = _without_summary(Table(frame, pd.RangeIndex(len(frame)), tuple(notes)))
     if choices.decimal:
-        return _with_decimal_points(table, choices.decimal, choices)
-    if separator != "," and _has_decimal_commas(table.frame, choices):
-        return _with_decimal_points(table, ",", choices).noting("decimal commas")
-    return table
+        return with_decimal_points(table, choices.decimal, choices)
+    return table if separator is None else with_marks_settled(table, separator, choices)
 
 
 def _is_empty(column: pd.Series) -> np.ndarray:
-    return ((column == "") | column.str.isspace()).to_numpy()
+    if coded.is_coded(column):
+        return coded.by_text(column, _is_empty)
+    return ((column == "") | column.str.isspace() if column.dtype == "str" else column.isna()).to_numpy()
 
 
 def _without_empty_parts(frame: pd.DataFrame) -> pd.DataFrame:
     """Less the rows and the nameless columns that hold nothing."""
-    empty = np.flatnonzero(
-        frame.iloc[:, 0] < "!"
-    )  # one quick pass finds what is empty or starts with a space
+    first = frame.iloc[:, 0]
+    # In text, one quick pass finds what is empty or starts with a space.
+    empty = np.flatnonzero(first < "!" if first.dtype == "str" else _is_empty(first))
     for position in range(frame.shape[1]):
         if len(empty):
             empty = empty[_is_empty(frame.iloc[empty, position])]
@@ -140,14 +155,15 @@ def _without_empty_parts(frame: pd.DataFrame) -> pd.DataFrame:
         frame = frame.drop(index=frame.index[empty])
     headers = [name.strip() for name in frame.columns]
     kept = [at for at, name in enumerate(headers) if name or not _is_empty(frame.iloc[:, at]).all()]
-    return frame.iloc[:, kept].set_axis([headers[at] or f"Unnamed: {at}" for at in kept], axis=1)
+    frame = frame if len(kept) == len(headers) else frame.iloc[:, kept]
+    return frame.set_axis([headers[at] or f"Unnamed: {at}" for at in kept], axis=1)
 
 
 def _without_summary(table: Table) -> Table:
     """Less the last rows from one headed "Total" or "Average", where no other row has their headings."""
     frame, titles, skipped = table.frame, [], 0
-    for row in frame.iloc[1:].iloc[: -SUMMARY_SEARCH_ROWS - 1 : -1].to_numpy():
-        position, title = next(((at, cell) for at, cell in enumerate(row) if cell.strip()), (0, ""))
+    for row in frame.iloc[1:].iloc[-SUMMARY_SEARCH_ROWS:].iloc[::-1].to_numpy(object):
+        position, title = next(((at, str(cell)) for at, cell in enumerate(row) if str(cell).strip()), (0, ""))
         word = title.strip().lower()
         if (
             not re.fullmatch(f"{SUMMARY_ROW}|{STATISTIC_ROW}", word)
@@ -160,34 +176,3 @@ def _without_summary(table: Table) -> Table:
         return table
     headings = ", ".join(map(repr, reversed(titles[:skipped])))
     return table.without(np.arange(len(frame)) >= len(frame) - skipped, f"the last, headed {headings}")
-
-
-def _unlabelled(frame: pd.DataFrame, choices: Choices) -> list[int]:
-    """The positions of the columns of text that may hold numbers."""
-    found = candidates(frame.columns, choices.named)
-    labels = [column for role in LABEL_ROLES for column in found.get(role, [])]
-    return [
-        at for at, (name, kind) in enumerate(frame.dtypes.items()) if name not in labels and kind == "str"
-    ]
-
-
-def _all_numbers(column: pd.Series, mark: str) -> bool:
-    text = cells.tidy(column.drop_duplicates())
-    return bool((text.str.fullmatch(cells.NUMBER[mark]) | text.isin(cells.BLANK)).all())
-
-
-def _has_decimal_commas(frame: pd.DataFrame, choices: Choices) -> bool:
-    """Whether some column can only be read with decimal commas, and none only with decimal points."""
-    sample = frame.iloc[:: max(len(frame) // DECIMAL_SAMPLE_ROWS, 1), _unlabelled(frame, choices)]
-    marks = {(_all_numbers(column, "."), _all_numbers(column, ",")) for _, column in sample.items()}
-    return (False, True) in marks and (True, False) not in marks
-
-
-def _with_decimal_points(table: Table, mark: str, choices: Choices) -> Table:
-    """The columns of numbers respelled plainly, so that nothing later needs to know the decimal mark."""
-    frame = table.frame.copy(deep=False)
-    for position in _unlabelled(frame, choices):
-        column = frame.iloc[:, position]
-        if _all_numbers(column.iloc[:DECIMAL_SAMPLE_ROWS], mark) and _all_numbers(column, mark):
-            frame.isetitem(position, cells.with_point(cells.tidy(column), mark))
-    return replace(table, frame=frame)

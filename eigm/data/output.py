@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 
 import pandas as pd
 
-from eigm.data import cells
+from eigm.data import cells, coded
 from eigm.data.roles import LABEL_ROLES, candidates
 from eigm.data.tables import with_distinct_headers
 
@@ -83,11 +83,14 @@ def unescaped(table: pd.DataFrame) -> pd.DataFrame:
     """The inverse of `escaped`."""
 
     def unescape(text: pd.Series) -> pd.Series:
-        return (
-            text.str.replace(f"^'({_FORMULA})", r"\1", regex=True) if text.str.startswith("'").any() else text
-        )
+        return text.str.replace(f"^'({_FORMULA})", r"\1", regex=True)
 
-    return _each_text(table, unescape)
+    table = table.set_axis(unescape(pd.Series(table.columns, dtype="str")).array, axis=1)
+    for position in _text_positions(table):
+        column = table.iloc[:, position]
+        if (coded.texts_of(column) if coded.is_coded(column) else column).str.startswith("'").any():
+            table.isetitem(position, coded.respelled(column, unescape))
+    return table
 
 
 def _text_positions(table: pd.DataFrame) -> list[int]:

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 
 def tied(log: Responses, key: np.ndarray) -> np.ndarray:
     """Whether each answer has the learner and the key of the one before."""
-    return np.r_[False, (np.diff(log.learner.codes) == 0) & (np.diff(key) == 0)]
+    codes = log.learner.codes
+    return np.r_[False, (codes[1:] == codes[:-1]) & (key[1:] == key[:-1])]
 
 
 def check_one_sequence(log: Responses, source: np.ndarray, parts: str) -> None:

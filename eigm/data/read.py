@@ -12,13 +12,13 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from eigm.data import cells, limits
+from eigm.data import cells, coded, limits
 from eigm.data.bank import logits, with_bank
 from eigm.data.exports import platform_of
 from eigm.data.files import load, naming_source, source_name
 from eigm.data.labels import SKILL_JOINER, Labels, label_text, skill_text
 from eigm.data.overlap import check_one_sequence, tied
-from eigm.data.responses import Responses, joined, pair_codes
+from eigm.data.responses import KEYS, Responses, joined, pair_codes, put_in_order
 from eigm.data.roles import REQUIRED, assign_roles, candidates
 from eigm.data.streams import STANDARD_INPUT
 from eigm.data.tables import Choices, Table, counted
@@ -135,13 +135,22 @@ def _coded(table: Table, choices: Choices) -> Responses:
     if "time" in roles and "time" not in named:
         _check_one_time(frame, column["time"])
     choices = replace(choices, right=None) if table.is_scored else choices
+    for role in (role for role in KEYS if role in roles):
+        cells.check_mark(roles[role], table.doubts)
     held = each_column(partial(_code, choices=choices), column, len(frame))
     key = "order" if "order" in held else "time"
     if key in held and not held[key].max() < LARGEST_EXACT:  # one pass finds blanks too
         _check_key(key, column[key], held[key], held["learner"])
-    rows = np.arange(len(frame), dtype=np.int32)
-    source: dict[str, Any] = {"table": frame, "table_row": rows, "index": table.index, "answer_of_row": rows}
-    return Responses(**held, **source, roles=roles, notes=table.notes).in_order()
+    keys = [role for role in KEYS if role in held and not np.isnan(held[role]).all()]
+    dated = {role: cells.holds_dates(column[role]) for role in keys}
+    put_in_order(held)
+    source: dict[str, Any] = {
+        "table": frame,
+        "index": table.index,
+        "notes": table.notes,
+        "doubts": table.doubts,
+    }
+    return Responses(**held, **source, roles=roles, dated=dated)
 
 
 def _check_one_time(frame: pd.DataFrame, time: pd.Series) -> None:
@@ -174,9 +183,9 @@ def _code(role: str, column: pd.Series, choices: Choices) -> Labels | np.ndarray
         return cells.outcomes(column) if choices.right is None else cells.are(column, choices.right)
     if role == "difficulty":
         return logits(column, choices)
-    if role in ("order", "time"):
+    if role in KEYS:
         return cells.times(column, choices.dayfirst)
-    labels = Labels.of(column, skill_text if role == "skill" else label_text)
+    labels = coded.labels_of(column, skill_text if role == "skill" else label_text)
     if role == "learner" and "" in labels.names.tolist():
         cells.reject(column, labels.codes == labels.names.get_loc(""), "names no learner")
     return labels
@@ -259,7 +268,6 @@ def _read_several(sources: Sequence[Any] | Mapping[str, Any], choices: Choices) 
     if not isinstance(sources, Mapping):
         sources = dict(zip(_source_names(sources), sources, strict=True))
     logs, notes, repeats = {}, [], True
-    dated: dict[str, dict[bool, str]] = {"order": {}, "time": {}}
     for name, source in sources.items():
         if isinstance(source, Responses):
             raise TypeError(
@@ -272,25 +280,17 @@ def _read_several(sources: Sequence[Any] | Mapping[str, Any], choices: Choices) 
         with naming_source(source, name):
             table = _long_table(source, choices)
             log = _within(_coded(table, choices), [*table.numbered_within, *["item"] * table.is_quiz], name)
-        for role in dated.keys() & log.roles.keys():
-            column = table.frame[role if role in table.derived else log.roles[role]]
-            if not np.isnan(getattr(log, role)).all():
-                dated[role][cells.holds_dates(column)] = name
         log = _merge_repeated_rows(log, table.repeats_answers)
         rows = pd.MultiIndex.from_product([[name], log.table.index.to_flat_index()])
-        frame = log.table.rename(columns={"source": "own_source"}).assign(source=name)
+        origin = coded.from_codes(np.zeros(len(rows), np.int8), [str(name)])
+        frame = log.table.rename(columns={"source": "own_source"}).assign(source=origin)
         logs[name] = replace(log, table=frame.set_axis(rows))
         notes += [f"{name}: {', '.join(log.notes)}"] * bool(log.notes)
         repeats &= table.repeats_answers
     parts = list(logs.values())
     limits.check_answers(sum(part.size for part in parts))
-    log = joined(parts)
-    for role, kinds in dated.items():
-        if getattr(log, role) is not None and len(kinds) > 1:
-            raise DataError(
-                f"the {role} is dates in {kinds[True]} and numbers in {kinds[False]}; "
-                f"write them alike, or ignore it with {role}=\"\" (--{role} '')"
-            )
+    log = joined(logs)
+    for role in KEYS:
         if getattr(log, role) is None and any(getattr(part, role) is not None for part in parts):
             notes.append(f"not every source has the {role}, so it is not used across them")
     roles: dict[str, Any] = {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from eigm.data import coded
 from eigm.data.labels import Labels
 from eigm.data.overlap import check_one_sequence
 from eigm.data.roles import LABEL_ROLES as LABEL_ROLES
@@ -19,6 +20,8 @@ from eigm.data.tables import counted, with_distinct_headers
 from eigm.data.threads import each_column
 from eigm.errors import DataError
 
+KEYS = ("order", "time")
+SORTED_AT_ONCE = 1 << 18
 _PER_ANSWER = (*ROLES, "table_row")
 
 
@@ -45,6 +48,8 @@ class Responses:
     roles: Mapping[str, object] = field(default_factory=dict)  # role -> the source's column
     notes: tuple[str, ...] = ()  # rows that were merged or skipped
     source_row: np.ndarray | None = None  # each row's position in `table`, where rows share answers
+    dated: Mapping[str, bool] = field(default_factory=dict)  # for `order` and `time`, whether they were dates
+    doubts: Mapping[object, str] = field(default_factory=dict)  # column -> a number with two readings
 
     def __len__(self) -> int:
         """The number of rows that results are reported for."""
@@ -89,54 +94,29 @@ class Responses:
         if held is not None:
             values = held.text() if isinstance(held, Labels) else held
             return pd.Series(values, self.table.index[self.table_row], name=name)
-        return self.table[find_column(self.table.columns, name, "this use")].take(self.table_row)
+        found = find_column(self.table.columns, name, "this use")
+        return coded.rows_of(self.table[[found]], self.table_row).iloc[:, 0]
 
     def to_frame(self) -> pd.DataFrame:
         """The reported rows, with each role under its own name, followed by the other columns."""
         roles = [role for role in ROLES if getattr(self, role) is not None]
         others = ~self.table.columns.isin([*self.roles.values(), *roles])
         known = pd.DataFrame({role: self.column(role).array for role in roles})
-        parts = known.take(self.answer_of_row), self.table.loc[:, others].take(self.source_rows())
+        parts = known.take(self.answer_of_row), coded.rows_of(self.table.loc[:, others], self.source_rows())
         return pd.concat([part.reset_index(drop=True) for part in parts], axis=1).set_axis(self.index)
 
     def source_rows(self) -> np.ndarray:
         """Each row's position in `table`."""
         return self.table_row[self.answer_of_row] if self.source_row is None else self.source_row
 
-    def beside(self, results: pd.DataFrame) -> pd.DataFrame:
+    def beside(self, results: pd.DataFrame, rows: slice = slice(None)) -> pd.DataFrame:
         """The source's rows as they were read, followed by `results`, which replace their namesakes."""
-        rows = self.table.take(self.source_rows()).set_axis(self.index)
-        rows = rows.loc[:, ~rows.columns.isin(results.columns)]
-        return rows.assign(**{name: results[name].to_numpy() for name in results})
-
-    def in_order(self) -> Responses:
-        """Sorted by learner, then by `order`, else `time`. Ties keep their place."""
-        key = self.order if self.order is not None else self.time
-        codes = self.learner.codes
-        order = None if _ascends(codes) else stable_order(codes)
-        if key is not None and not _ascends(key):
-            grouped, keys = (codes, key) if order is None else (codes[order], key[order])
-            if ((grouped[1:] == grouped[:-1]) & (keys[1:] < keys[:-1])).any():
-                by_key = stable_order(pd.factorize(key, sort=True)[0])
-                order = by_key[stable_order(codes[by_key])]
-        return self if order is None else self._reordered(order)
-
-    def _reordered(self, order: np.ndarray) -> Responses:
-        as_read = self.table_row is self.answer_of_row  # both count up from 0, so neither need be looked up
-
-        def move(name: str, held: Any) -> Any:
-            if name == "answer_of_row":
-                position = np.empty(self.size, np.int32)
-                position[order] = np.arange(self.size, dtype=np.int32)
-                return position if as_read else position[held]
-            if name == "learner":
-                return Labels(np.repeat(np.arange(len(held), dtype=np.int32), held.counts()), held.names)
-            if name == "table_row" and as_read:
-                return order.astype(np.int32)
-            return held.reorder(order) if isinstance(held, Labels) else held.take(order)
-
-        columns = {"answer_of_row": self.answer_of_row, **self._per_answer()}
-        return replace(self, **each_column(move, columns, self.size))
+        positions = (
+            self.table_row[self.answer_of_row[rows]] if self.source_row is None else self.source_row[rows]
+        )
+        table = coded.rows_of(self.table, positions).set_axis(self.index[rows])
+        table = table.loc[:, ~table.columns.isin(results.columns)]
+        return table.assign(**{name: results[name].to_numpy() for name in results})
 
     def select(self, keep: np.ndarray) -> Responses:
         """The answers where `keep` is true, with their rows."""
@@ -165,7 +145,7 @@ class Responses:
 
     def after(self, history: Responses) -> Responses:
         """This log with `history` merged in by `order` or `time` (failing both, before it)."""
-        log = joined([history.reporting(np.zeros(history.size, bool)), self])
+        log = joined({"the history": history.reporting(np.zeros(history.size, bool)), "the log": self})
         check_one_sequence(log, log.table_row >= len(history.table), "the history and the log")
         return replace(log, index=self.index)
 
@@ -174,8 +154,7 @@ class Responses:
         if self.size <= most:
             yield self
             return
-        marks = np.linspace(0, self.size, -(-self.size // most) + 1)
-        for first, last in pairwise(np.unique(self.starts[np.searchsorted(self.starts, marks)])):
+        for first, last in _runs(self.starts, most):
             yield self._take(
                 slice(first, last),
                 index=self.index[:0],
@@ -251,8 +230,74 @@ class Responses:
         return replace(self, **taken, **rows, notes=())
 
 
-def joined(logs: Sequence[Responses]) -> Responses:
+def put_in_order(columns: dict[str, Any]) -> None:
+    """Sort a log's columns by learner, then by `order`, else `time`. Ties keep their place.
+
+    Each column is replaced as soon as it is sorted, so that a long log is never held twice. Without `table_row`
+    and `answer_of_row`, the answers are the table's rows, and both are added.
+    """
+    learner, size = columns["learner"], len(columns["correct"])
+    order = _sequence_order(learner, next((columns[k] for k in KEYS if columns.get(k) is not None), None))
+    if order is None:
+        if "table_row" not in columns:
+            columns["table_row"] = columns["answer_of_row"] = np.arange(size, dtype=np.int32)
+        return
+
+    def move(name: str, _: None) -> None:
+        held: Any = columns.get(name)
+        if name == "answer_of_row":
+            position = np.empty(size, np.int32)
+            position[order] = np.arange(size, dtype=np.int32)
+            columns[name] = position if held is None else position[held]
+        elif name == "learner":
+            columns[name] = Labels(np.repeat(np.arange(len(held), dtype=np.int32), held.counts()), held.names)
+        elif held is not None:
+            columns[name] = Labels(held.codes[order], held.names) if isinstance(held, Labels) else held[order]
+
+    each_column(move, dict.fromkeys([*_PER_ANSWER, "answer_of_row"]), size)
+    columns.setdefault("table_row", order)
+
+
+def _sequence_order(learner: Labels, key: np.ndarray | None) -> np.ndarray | None:
+    """The answers in each learner's sequence, or None if they are in it already."""
+    codes = learner.codes
+    order = None if _ascends(codes) else stable_order(codes).astype(np.int32)
+    if key is None or _ascends(key):
+        return order
+    starts = (
+        np.searchsorted(codes, np.arange(len(learner) + 1, dtype=np.int32))
+        if order is None
+        else np.r_[0, np.cumsum(learner.counts())]
+    )
+    for first, last in _runs(starts, SORTED_AT_ONCE):
+        own = slice(first, last) if order is None else order[first:last]
+        grouped, keys = codes[own], key[own]
+        if ((keys[1:] < keys[:-1]) & (grouped[1:] == grouped[:-1])).any():
+            order = np.arange(len(codes), dtype=np.int32) if order is None else order
+            by_key = stable_order(pd.factorize(keys, sort=True)[0])
+            order[first:last] = order[first:last][by_key[stable_order(grouped[by_key])]]
+    return order
+
+
+def _runs(starts: np.ndarray, most: int) -> Iterator[tuple[int, int]]:
+    """The bounds of runs of whole learners, with about equal numbers of answers, `most` or so at a time."""
+    marks = np.linspace(0, starts[-1], -(-starts[-1] // most) + 1)
+    return pairwise(np.unique(starts[np.searchsorted(starts, marks)]).tolist())
+
+
+def check_alike(role: str, dated: Mapping[str, bool | None]) -> None:
+    """Refuse a key that is dates in one place and plain numbers in another. None says that it is neither."""
+    places = {kind: place for place, kind in dated.items() if kind is not None}
+    if len(places) > 1:
+        raise DataError(
+            f"the {role} is dates in {places[True]} and numbers in {places[False]}; "
+            f"write them alike, or ignore it with {role}=\"\" (--{role} '')"
+        )
+
+
+def joined(named: Mapping[str, Responses]) -> Responses:
     """Several logs as one, merged by `order` or `time` where all have it, and otherwise one after another."""
+    logs = list(named.values())
     table_starts = np.cumsum([0, *(len(log.table) for log in logs)])
     answer_starts = np.cumsum([0, *(log.size for log in logs)])
 
@@ -262,22 +307,25 @@ def joined(logs: Sequence[Responses]) -> Responses:
     merged: dict[str, Any] = {}
     for role in ROLES:
         held = [getattr(log, role) for log in logs]
-        if (any if role in ("order", "time") else all)(each is None for each in held):
+        if (any if role in KEYS else all)(each is None for each in held):
             merged[role] = None
             continue
         held = [log._blank(role) if each is None else each for log, each in zip(logs, held, strict=True)]
         merged[role] = Labels.joined(held) if role in LABEL_ROLES else np.concatenate(held)
+        check_alike(role, {name: log.dated.get(role) for name, log in named.items()})
     shared = any(log.source_row is not None for log in logs)
-    answer_of_row = shifted([log.answer_of_row for log in logs], answer_starts)
+    merged["table_row"] = shifted([log.table_row for log in logs], table_starts)
+    merged["answer_of_row"] = shifted([log.answer_of_row for log in logs], answer_starts)
+    put_in_order(merged)
     return replace(
         logs[-1],
         **merged,
-        table=pd.concat([with_distinct_headers(log.table) for log in logs]),
-        table_row=shifted([log.table_row for log in logs], table_starts),
-        index=pd.RangeIndex(len(answer_of_row)),
-        answer_of_row=answer_of_row,
+        table=coded.one_below_another([with_distinct_headers(log.table) for log in logs]),
+        index=pd.RangeIndex(len(merged["answer_of_row"])),
         source_row=shifted([log.source_rows() for log in logs], table_starts) if shared else None,
-    ).in_order()
+        dated={role: kind for log in logs for role, kind in log.dated.items() if merged[role] is not None},
+        doubts={name: cell for log in logs for name, cell in log.doubts.items()},
+    )
 
 
 def _ascends(values: np.ndarray) -> bool:

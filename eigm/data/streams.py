@@ -36,7 +36,7 @@ def read_bytes(source: Any) -> Bytes:
             stream.seek(0)
             if packed:
                 return _unpacked(stack.enter_context(gzip.GzipFile(fileobj=stream, mode="rb")), stored)
-            if stored > limits.MOST_ANSWERS:
+            if _may_have_too_many_lines(stream, stored):
                 _measure(stream, stored)
             if stored > MAPPED_BYTES and isinstance(stream, io.FileIO):
                 return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
@@ -47,11 +47,18 @@ def read_bytes(source: Any) -> Bytes:
         raise DataError(f"cannot be read: {error.strerror or error}") from error
 
 
-def count_lines(raw: Bytes, start: int = 0) -> int:
-    """The line ends from `start` on, of whichever kind."""
-    codes, total = np.frombuffer(raw, np.uint8), 0
-    has_returns = raw.find(b"\r", start) >= 0
-    for first in range(start, len(raw), CHUNK_BYTES):
+def release(raw: Bytes, start: int, stop: int) -> None:
+    """Let go of the memory behind a part of a mapped file. It can still be read."""
+    if isinstance(raw, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
+        start -= start % mmap.PAGESIZE
+        raw.madvise(mmap.MADV_DONTNEED, start, stop - start)
+
+
+def count_lines(raw: Bytes, start: int = 0, stop: int | None = None) -> int:
+    """The line ends from `start` to `stop`, of whichever kind."""
+    codes, total = np.frombuffer(raw, np.uint8)[:stop], 0
+    has_returns = raw.find(b"\r", start, len(codes)) >= 0
+    for first in range(start, len(codes), CHUNK_BYTES):
         chunk = codes[first : first + CHUNK_BYTES + 1]
         feeds = chunk == ord("\n")
         total += int(np.count_nonzero(feeds[:CHUNK_BYTES]))
@@ -60,6 +67,13 @@ def count_lines(raw: Bytes, start: int = 0) -> int:
             returns[: len(feeds) - 1] &= ~feeds[1:]
             total += int(np.count_nonzero(returns))
     return total
+
+
+def _may_have_too_many_lines(stream: IO[bytes], stored: int) -> bool:
+    """Whether its first lines are short enough for that. Parsing counts them too, but in more memory."""
+    head = stream.read(CHUNK_BYTES)
+    stream.seek(0)
+    return 2 * count_lines(head) * stored > limits.MOST_ANSWERS * len(head)
 
 
 def _unpacked(stream: Any, stored: int) -> bytes:

@@ -32,6 +32,7 @@ class Table:
     index: pd.Index
     notes: tuple[str, ...] = ()
     derived: Mapping[str, str] = field(default_factory=dict)  # role -> what its added column was made from
+    doubts: Mapping[object, str] = field(default_factory=dict)  # column -> a number with two readings
     numbered_within: tuple[str, ...] = ()  # roles whose labels, such as "Q1", mean nothing in another table
     repeats_answers: bool = False  # whether rows with one order are one answer even when their skills agree
     is_scored: bool = False  # whether `right` has been applied to its outcomes

@@ -1,0 +1,118 @@
+"""A long file of delimited text, parsed a piece at a time on every core, into compact columns.
+
+This takes only regular files: UTF-8, with each line one whole row. `delimited` takes the rest, and names faults.
+"""
+
+from collections.abc import Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from eigm.data import cells, coded, limits
+from eigm.data.streams import Bytes, count_lines, release
+from eigm.data.threads import each_column
+
+PIECE_BYTES = 16 << 20
+SAMPLE_BYTES = 1 << 20
+MOST_DISTINCT = 0.8  # of a sample's cells, in a column that is worth coding
+
+TEXT = pa.large_string()
+CODED = pa.dictionary(pa.int32(), TEXT)
+NUMBERS_AND_DATES = (pa.int64(), pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
+UNCOPIED = {kind: pd.ArrowDtype(kind) for kind in NUMBERS_AND_DATES if pa.types.is_timestamp(kind)}
+
+
+def read_in_pieces(
+    text: Bytes, start: int, separator: str, width: int, labels: Collection[int], numbers: Collection[int]
+) -> pd.DataFrame | None:
+    """The rows from `start` on, if they are regular. `labels` and `numbers` are columns known to hold those."""
+    parse = partial(_parse, text, separator)
+    try:
+        sample = parse([TEXT] * width, next(_spans(text, start, SAMPLE_BYTES)))
+    except (pa.ArrowInvalid, StopIteration):
+        return None
+    kinds = [CODED if at in labels else _kind(column, at in numbers) for at, column in enumerate(sample)]
+    plain = [kind if kind == CODED else TEXT for kind in kinds]
+    for attempt in [kinds] if plain == kinds else [kinds, plain]:  # a late cell may be spelled another way
+        with suppress(pa.ArrowInvalid), ThreadPoolExecutor(pa.cpu_count()) as pool:
+            chunks: dict[Any, list[pa.Array]] = {at: [] for at in range(width)}
+            rows = 0
+            for piece in pool.map(partial(parse, attempt), _spans(text, start, PIECE_BYTES)):
+                limits.check_answers(rows := rows + piece.num_rows)
+                for at, column in enumerate(piece):
+                    chunks[at] += column.chunks
+            return pd.DataFrame(each_column(lambda _, own: joined_chunks(own), chunks, rows), copy=False)
+    return None
+
+
+def joined_chunks(chunks: list[pa.Array]) -> Any:
+    """One column for pandas. The list is emptied, and the chunks' memory given back."""
+    if pa.types.is_dictionary(chunks[0].type):
+        column = coded.from_chunks(chunks)
+    else:
+        column = pa.chunked_array(chunks).to_pandas(types_mapper=UNCOPIED.get).array
+    chunks.clear()
+    pa.default_memory_pool().release_unused()
+    return column
+
+
+def narrowed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A coded column with codes of the fewest bytes that will do."""
+    if not pa.types.is_dictionary(column.type):
+        return column
+    most = max(len(chunk.dictionary) for chunk in column.chunks)
+    codes = pa.from_numpy_dtype(np.min_scalar_type(-most - 1))
+    return column.cast(pa.dictionary(codes, column.type.value_type), safe=False)
+
+
+def _kind(sample: pa.ChunkedArray, holds_numbers: bool) -> pa.DataType:
+    if pc.count_distinct(sample).as_py() <= MOST_DISTINCT * len(sample):
+        return CODED
+    for kind in NUMBERS_AND_DATES if holds_numbers else ():
+        with suppress(pa.ArrowInvalid):
+            sample[:8].cast(kind)  # a failure is slow in proportion to the cells that fail
+            sample.cast(kind)
+            if kind != pa.float64() or cells.marks_of(sample.to_pandas()) == ".":
+                return kind
+    return TEXT
+
+
+def _spans(text: Bytes, start: int, size: int) -> Iterator[tuple[int, int]]:
+    """Runs of whole lines, less the empty ones at the end."""
+    tail = text[max(len(text) - SAMPLE_BYTES, start) :]
+    end = len(text) - len(tail) + len(tail.rstrip(b"\r\n"))
+    while start < end:
+        stop = text.find(b"\n", start + size, end) + 1 or end
+        yield start, stop
+        start = stop
+
+
+def _parse(text: Bytes, separator: str, kinds: list[pa.DataType], span: tuple[int, int]) -> pa.Table:
+    """Raises `ArrowInvalid` unless each line is a row with a cell of each kind."""
+    start, stop = span
+    if stop - start > 2 * PIECE_BYTES:
+        raise pa.ArrowInvalid("a line has no end")
+    names, quoted = [str(at) for at in range(len(kinds))], text.find(b'"', start, stop) >= 0
+    table = pyarrow.csv.read_csv(
+        pa.BufferReader(pa.py_buffer(text)[start:stop]),
+        pyarrow.csv.ReadOptions(column_names=names, block_size=stop - start + 1, use_threads=False),
+        pyarrow.csv.ParseOptions(delimiter=separator, quote_char=quoted and '"'),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict(zip(names, kinds, strict=True)), null_values=[""], check_utf8=False
+        ),
+    )
+    for chunk in (chunk for column in table for chunk in column.chunks):
+        getattr(chunk, "dictionary", chunk).validate(full=True)  # UTF-8, once for each distinct text
+    lines = count_lines(text, start, stop) + (text[stop - 1 : stop] != b"\n")
+    last_line = text[max(text.rfind(b"\n", start, stop - 1), start) : stop]
+    if table.num_rows != lines or last_line.count(b'"') % 2:
+        raise pa.ArrowInvalid("a line is empty, or a cell has several")
+    release(text, start, stop)
+    return pa.table([narrowed(column) for column in table], names)
