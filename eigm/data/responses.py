@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -14,6 +14,7 @@ import pandas as pd
 from eigm.data import coded
 from eigm.data.labels import Labels
 from eigm.data.overlap import check_one_sequence
+from eigm.data.processes import ALONE, Processes
 from eigm.data.roles import LABEL_ROLES as LABEL_ROLES
 from eigm.data.roles import ROLES, find_column
 from eigm.data.tables import counted, with_distinct_headers
@@ -50,6 +51,7 @@ class Responses:
     source_row: np.ndarray | None = None  # each row's position in `table`, where rows share answers
     dated: Mapping[str, bool] = field(default_factory=dict)  # for `order` and `time`, whether they were dates
     doubts: Mapping[object, str] = field(default_factory=dict)  # column -> a number with two readings
+    processes: Processes = ALONE  # those that hold the rest of the log, while a shard is fitted
 
     def __len__(self) -> int:
         """The number of rows that results are reported for."""
@@ -59,6 +61,15 @@ class Responses:
     def size(self) -> int:
         """The number of answers, history included."""
         return len(self.correct)
+
+    @property
+    def total_answers(self) -> int:
+        """The number of answers in all processes."""
+        return int(self.processes.sum(self.size))
+
+    @property
+    def total_learners(self) -> int:
+        return int(self.processes.sum(len(self.learner)))
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -86,7 +97,7 @@ class Responses:
     @cached_property
     def skill_or_blank(self) -> Labels:
         """The skills. Without a skill column, all answers share the blank one."""
-        return self.skill or Labels.blank(self.size)
+        return self.skill or Labels.blank(self.size, self.processes)
 
     def column(self, name: str) -> pd.Series:
         """A role or any other column, one entry an answer, labelled by the source's rows."""
@@ -151,7 +162,7 @@ class Responses:
 
     def blocks(self, most: int) -> Iterator[Responses]:
         """Runs of whole learners with about equal numbers of answers, `most` or so at a time."""
-        if self.size <= most:
+        if self.size <= most and self.processes.count == 1:
             yield self
             return
         for first, last in _runs(self.starts, most):
@@ -160,6 +171,7 @@ class Responses:
                 index=self.index[:0],
                 answer_of_row=self.answer_of_row[:0],
                 source_row=None,
+                processes=ALONE,
             )
 
     def sequences(self) -> tuple[np.ndarray, np.ndarray]:
@@ -168,12 +180,20 @@ class Responses:
 
     @cached_property
     def _sequences(self) -> tuple[np.ndarray, np.ndarray]:
-        sequence = pair_codes(self.learner.codes, self.skill_or_blank.codes)
-        lengths = np.bincount(sequence)
-        place = np.empty(self.size, np.int32)
-        place[stable_order(sequence)] = np.arange(self.size) - np.repeat(
-            np.cumsum(lengths) - lengths, lengths
-        )
+        sequence, place = np.empty((2, self.size), np.int32)
+        skill, runs = self.skill_or_blank.codes, [slice(*ends) for ends in _runs(self.starts, SORTED_AT_ONCE)]
+
+        def number(_: str, run: slice) -> int:
+            own = sequence[run] = pair_codes(self.learner.codes[run], skill[run])
+            lengths = np.bincount(own)
+            place[run][stable_order(own)] = np.arange(len(own)) - np.repeat(
+                np.cumsum(lengths) - lengths, lengths
+            )
+            return len(lengths)
+
+        counts = each_column(number, {str(run): run for run in runs}, self.size * (len(runs) > 1)).values()
+        for run, earlier in zip(runs[1:], accumulate(counts), strict=False):
+            sequence[run] += earlier
         return sequence, place
 
     def split(
@@ -201,9 +221,10 @@ class Responses:
 
     def shuffled_learners(self, seed: int) -> np.ndarray:
         """Each answer's learner's place in a random order, which does not depend on the order of rows."""
-        place = np.empty(len(self.learner), np.int32)
-        place[self.learner.names.argsort()] = np.random.default_rng(seed).permutation(len(place))
-        return place[self.learner.codes]
+        names = self.processes.union(self.learner.names)
+        place = np.empty(len(names), np.int32)
+        place[names.argsort()] = np.random.default_rng(seed).permutation(len(place))
+        return place[self.learner.codes_in(names)]
 
     def __repr__(self) -> str:
         own = int(self.reported.sum())
