@@ -5,10 +5,14 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from eigm.data.lanes import round_up
+from eigm.data.processes import Processes
 from eigm.data.responses import Responses
+from eigm.inference.sharding import mesh_of_all_processes, put_own
 
+BY_UNIT = ("learner", "information")
 ALIGNMENT = 64  # in bytes; the CPU's devices use such an array in place, and copy any other
 
 
@@ -16,9 +20,22 @@ def parts_of(log: Responses, most: int) -> tuple[int, Iterator[Responses]]:
     """A number of blocks of about `most` answers or fewer, and at most that many runs of whole learners.
 
     The number is one of 1, 2, 4, 6, 8, 12, 16, ..., which devices can share, and does not depend on the machine.
+    Processes that share a log agree on a number that gives each of their devices as many.
     """
     count = 1 if log.size <= most else 2 * round_up(-(-log.size // (2 * most)), least=1)
+    if (mesh := shared_mesh(log.processes)) is not None:
+        devices = len(mesh.local_devices)
+        count = -(-int(log.processes.max(count)) // devices) * devices
     return count, log.blocks(-(-log.size // count))
+
+
+def shared_mesh(processes: Processes) -> Mesh | None:
+    """The devices of several processes, or `None` for one."""
+    if processes.count == 1:
+        return None
+    mesh = mesh_of_all_processes()
+    processes.require_same(len(mesh.local_devices), "the number of devices")
+    return mesh
 
 
 def stack(blocks: Iterable[Any], count: int) -> Any:
@@ -38,6 +55,25 @@ def stack(blocks: Iterable[Any], count: int) -> Any:
                 stacks[i] = with_room(stacks[i], (count, *leaf.shape), leaf.dtype, number)
                 stacks[i][number, *map(slice, leaf.shape)] = leaf
     return jax.tree.map(lambda each: each[: number + 1], jax.tree.unflatten(structure, stacks))
+
+
+def join_stacks(own: dict[str, Any], count: int, processes: Processes, mesh: Mesh) -> dict[str, Any]:
+    """Every process's stack, filled up to `count` blocks, as one on the devices. No answers are sent.
+
+    What is held by unit is gathered whole on the host, where it sets the search's coordinates.
+    """
+    leaves, structure = jax.tree.flatten(own, is_leaf=lambda leaf: leaf is None)
+    own.clear()
+    forms = processes.gather_json(
+        [None if leaf is None else (leaf.shape[1:], leaf.dtype.str) for leaf in leaves]
+    )
+    for i, of_leaf in enumerate(zip(*forms, strict=True)):
+        for shape, dtype in filter(None, of_leaf):
+            leaves[i] = with_room(leaves[i], (count, *shape), dtype, count)
+    return {
+        name: processes.concatenate(each) if name in BY_UNIT else put_own(each, mesh)
+        for name, each in jax.tree.unflatten(structure, leaves).items()
+    }
 
 
 def with_room(stacked: np.ndarray | None, shape: tuple[int, ...], dtype: Any, filled: int) -> np.ndarray:

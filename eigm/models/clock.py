@@ -22,11 +22,12 @@ def levels_of(log: Responses, clock: np.ndarray) -> np.ndarray:
     Each distinct value of `clock[answers]` is a level, unless few answers share one, as with timestamps. Then
     the levels hold equal numbers of answers, about one from each learner.
     """
-    distinct = np.sort(pd.unique(clock))
-    if len(distinct) <= max(2 * log.lengths.max(), log.size / 10) and len(distinct) <= 20 * log.lengths.max():
+    distinct = np.unique(log.processes.concatenate(pd.unique(clock)))
+    longest, answers = log.processes.max(log.lengths.max()), log.total_answers
+    if len(distinct) <= max(2 * longest, answers / 10) and len(distinct) <= 20 * longest:
         return distinct
-    count = max(round(log.size / len(log.learner)), 2)
-    return np.unique(np.sort(clock)[np.arange(count) * log.size // count])
+    count = max(round(answers / log.total_learners), 2)
+    return np.unique(np.sort(log.processes.concatenate(clock))[np.arange(count) * answers // count])
 
 
 def level_at(levels: np.ndarray, clock: np.ndarray) -> np.ndarray:

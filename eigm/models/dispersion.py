@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from scipy.special import expit, logit
 
 from eigm.data.responses import Responses
@@ -21,12 +20,14 @@ def estimate_dispersion(model: Any, log: Responses) -> float:
     """
     if model.dispersion is not None:
         return float(model.dispersion)
-    partial = float(log.correct @ (1 - log.correct)) / log.size
+    partial = log.processes.mean(log.correct * (1 - log.correct))
     if partial == 0:
         return 1.0
     traced = replace(model, dispersion=1.0).estimate(log, MAP(), 0).trace_answers(log)
     centre, deviation = logit(traced["p_correct"]), traced["ability_sd"]
     points, weights = normal_rule(5)
     chances = (expit(centre + point * deviation) for point in points[:, 0])
-    variance = sum(weight * np.mean(p * (1 - p)) for weight, p in zip(weights, chances, strict=True))
+    variance = sum(
+        weight * log.processes.mean(p * (1 - p)) for weight, p in zip(weights, chances, strict=True)
+    )
     return max(1 - partial / float(variance), LEAST_DISPERSION)

@@ -28,6 +28,7 @@ from eigm.inference import chebyshev, quadrature
 from eigm.inference.compiled import entry_point
 from eigm.inference.logistic import log_bernoulli
 from eigm.inference.methods import ML, Method, PointEstimate
+from eigm.inference.sharding import in_threads
 from eigm.models.clock import (
     TIME,
     level_at,
@@ -98,12 +99,12 @@ class GLMM(WithEffects, Model):
         facts = {"difficulties": log.difficulty is not None or log.item is not None}
         clock = self._read(log, Context(facts=facts))[0]
         levels = levels_of(log, clock)
-        counts = np.bincount(level_at(levels, clock))
+        counts = log.processes.sum(np.bincount(level_at(levels, clock), minlength=len(levels)))
         if self.trend == "factor" and self.priors != "flat":
-            begins = _without_thin_levels(counts, min(FEWEST_ANSWERS, (len(log.learner) + 1) // 2))
+            begins = _without_thin_levels(counts, min(FEWEST_ANSWERS, (log.total_learners + 1) // 2))
             levels, counts = levels[begins], np.add.reduceat(counts, begins)
         constants = level_constants(levels) | {
-            "span": np.array(float(np.ptp(clock)) or 1.0),
+            "span": np.array(float(log.processes.max(clock.max()) - levels[0]) or 1.0),
             "dispersion": np.array(estimate_dispersion(replace(self, scoring="mode"), log)),
             "curve_variance": padded_like_labels(np.zeros(len(levels))),
         }
@@ -139,17 +140,19 @@ class GLMM(WithEffects, Model):
         clock, difficulty = self._read(log, context)
         levels, span = context.labels[self.clock].to_numpy(), float(context.constants["span"])
         level, n = level_at(levels, clock), np.array(context.facts["n"])
-        right = np.bincount(level, log.correct)
-        share = (right.sum() + 0.5) / (log.size + 1)
+        right, hardness = (
+            log.processes.sum(np.bincount(level, each, len(n))) for each in (log.correct, difficulty)
+        )
+        share = (right.sum() + 0.5) / (n.sum() + 1)
         weight = share * (1 - share) * 0.8 / float(context.constants["dispersion"])
-        rough = np.bincount(level, difficulty) / n + logit((right + 2 * share) / (n + 2))
+        rough = hardness / n + logit((right + 2 * share) / (n + 2))
 
         elapsed = levels - levels[0]
-        centred = elapsed - n @ elapsed / log.size
+        centred = elapsed - n @ elapsed / n.sum()
         rate = (n * centred) @ rough / ((n * centred) @ centred or 1)
-        line = n @ rough / log.size + rate * centred
+        line = n @ rough / n.sum() + rate * centred
         # Of what a learner's answers say about the level, this much is left once `u` may differ.
-        between = (weight * log.lengths / (1 + weight * log.lengths)).sum()
+        between = log.processes.sum((weight * log.lengths / (1 + weight * log.lengths)).sum())
         if self.trend == "factor":
             separated = flat & ((right == 0) | (right == n))
             params = {"mean": Param(rough, Normal(line, 2.5), weight * n, at_bound=separated, dim=self.clock)}
@@ -230,7 +233,7 @@ class GLMM(WithEffects, Model):
         constants, curve = dict(fit.context.constants), fit.tables[self.clock]
         if isinstance(method, PointEstimate):
             # An error that all the means share is made up by the learner's own effect.
-            shared = fit.tables[""]["sd"] ** 2 / len(log.learner)
+            shared = fit.tables[""]["sd"] ** 2 / log.total_learners
             constants["curve_variance"] = padded_like_labels(np.maximum(curve["mean_se"] ** 2 - shared, 0))
             if fitted.priors == "flat":
                 fit = replace(fit, warnings=boundary_warning(self._singular(fit)) | dict(fit.warnings))
@@ -249,15 +252,16 @@ class GLMM(WithEffects, Model):
         # This leaves out how the nodes move, which matters most for short sequences. Those have few levels.
         if self.trend != "factor" or not ALWAYS_JOINT - 3 < count <= MOST_COUPLED:
             return None
-        blocks = (self.pack(part, context) for part in log.blocks(BLOCK_ANSWERS))
-        parts = (
-            coupling_of(np.asarray(_leverage(self.structure, values, b)), b["level"], b["unit"], count)
-            for b in blocks
-        )
-        return "mean", sum(parts, np.zeros(()))
+
+        def of_part(part: Responses) -> np.ndarray:
+            block = self.pack(part, context)
+            leverage = np.asarray(_leverage(self.structure, values, block))
+            return coupling_of(leverage, block["level"], block["unit"], count)
+
+        return "mean", log.processes.sum(sum(in_threads(of_part, log.blocks(BLOCK_ANSWERS)), np.zeros(())))
 
     def shared_variance(self, values: Values, log: Responses) -> Values:
-        return {"mean": values["sd"] ** 2 / len(log.learner)}
+        return {"mean": values["sd"] ** 2 / log.total_learners}
 
     # Scoring. The log-likelihood of a learner's answers is held on a grid of `u`, or with a slope on a grid of
     # the learner's deviations at the two ends of the curve. `z` is the mode of the standardised effects.
