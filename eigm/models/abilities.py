@@ -7,13 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 
 from eigm.core.effects import WithEffects
 from eigm.core.params import Normal, Param, Values
 from eigm.core.rows import Row
 from eigm.core.tracing import Block, State
-from eigm.data.labels import Labels
 from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses
 from eigm.models import items
@@ -48,11 +46,14 @@ class HasAbility(WithEffects):
         count = int(unit.max()) + 1
         learner = np.zeros(round_up(count), np.int32)
         learner[unit] = log.learner.codes + 1
-        information = items.information(Labels(unit, pd.RangeIndex(count)), np.nan_to_num(log.correct))
+        # From the unit's own answers alone, so that the search does not depend on how a log is divided.
+        answers = np.bincount(unit)
+        share = (np.bincount(unit, np.nan_to_num(log.correct)) + 0.5) / (answers + 1)
+        information = items.INFORMATION_SHARE * answers * share * (1 - share)
         return {"learner": learner, "information": pad(information, len(learner))}
 
     def spread_parameter(self, log: Responses) -> Param:
-        units = len(log.learner) if self.ability == "shared" else log.size / 10
+        units = log.total_learners if self.ability == "shared" else log.total_answers / 10
         return Param.unless_given(self.sd, 0.8, Normal(0.0, 0.7), units, link="positive")
 
     def effect_root(self, values: Values) -> jax.Array:

@@ -80,14 +80,14 @@ def prepare(features: Features, log: Responses) -> Context:
     for logit, name in _terms(features):
         numbers, first = _numbers(log, name), len(weights)
         if numbers is None:
-            levels = labels[f"feature {name}"] = labels_in(log, _column(name)).names
+            levels = labels[f"feature {name}"] = log.processes.union(labels_in(log, _column(name)).names)
             weights += [f"{logit}: {_column(name)}={level}" for level in levels.tolist()]
-        elif np.isnan(numbers).all():
+        elif np.isnan(centre := log.processes.mean(numbers[~np.isnan(numbers)])):
             raise DataError(f"the feature {name!r} is blank throughout")
         else:
             weights.append(f"{logit}: {name}")
         layout.append((first, len(weights) - first))
-        centres.append(0.0 if numbers is None else np.nanmean(numbers))
+        centres.append(0.0 if numbers is None else centre)
     if not weights:
         return Context()
     constants = {"feature_layout": np.array(layout, np.int32), "feature_centre": np.array(centres)}
@@ -122,16 +122,16 @@ def parameters(features: Features, log: Responses, context: Context, flat: bool)
         column = columns[f"feature {name}"]
         per_answer = {"emission": 0.12, "prior": 0.005}.get(logit, 0.002)
         if column.dtype.kind == "i":
-            counts = np.bincount(column)
+            counts = log.processes.sum(np.bincount(column, minlength=len(context.labels[f"feature {name}"])))
             scales.append(np.ones(len(counts)))
             information.append(per_answer * counts)
             free.append(
                 (np.arange(len(counts)) != counts.argmax()) | (not flat)
             )  # else the commonest is the base
         else:
-            spread = float(column.std())
+            spread = log.processes.mean((column - log.processes.mean(column)) ** 2) ** 0.5
             scales.append(np.array([1 / (spread or 1)]))
-            information.append(np.array([per_answer * log.size * spread**2]))
+            information.append(np.array([per_answer * log.total_answers * spread**2]))
             free.append(np.array([spread > 0]))
     prior = Normal(0.0, np.concatenate(scales))
     return {"weight": Param(0.0, prior, np.concatenate(information), np.concatenate(free), dim="feature")}

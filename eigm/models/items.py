@@ -26,12 +26,12 @@ def known(log: Responses) -> np.ndarray:
 
 def level(log: Responses) -> float:
     """The mean known difficulty, or 0."""
-    return float(given.mean()) if len(given := known(log)) else 0.0
+    return log.processes.mean(known(log), empty=0.0)
 
 
 def context(log: Responses) -> Context:
     """The label "item" if the log has items, and the fact "difficulties": whether it gives any."""
-    facts = {"difficulties": len(known(log)) > 0}
+    facts = {"difficulties": bool(log.processes.sum(len(known(log))))}
     if log.item is None:
         return Context(facts=facts)
     # Without known difficulties the fit has a scale of its own, on which a later log's need not lie.
@@ -77,7 +77,8 @@ def difficulty(values: Values, row: Row) -> jax.Array | float:
 
 def share_right(labels: Labels, y: np.ndarray) -> np.ndarray:
     """Each label's share of right answers, drawn a little toward the whole log's so that it is never 0 or 1."""
-    return (labels.counts(y) + (y.sum() + 1) / (len(y) + 2)) / (labels.counts() + 1)
+    right, answers = labels.counts(y), labels.counts()
+    return (right + (right.sum() + 1) / (answers.sum() + 2)) / (answers + 1)
 
 
 def information(labels: Labels, y: np.ndarray) -> np.ndarray:

@@ -106,7 +106,10 @@ class KTIRT(HasAbility, KnowledgeTracing):
 
     def shared_variance(self, values: Values, log: Responses) -> Values:
         skills = len(log.skill_or_blank)
-        of_level, shared = np.full(skills, values["sd"] ** 2 / (self.units(log).max() + 1)), {}
+        of_level, shared = (
+            np.full(skills, values["sd"] ** 2 / log.processes.sum(self.units(log).max() + 1)),
+            {},
+        )
         if log.item is not None and "difficulty_sd" in values:
             of_items = values["difficulty_sd"] ** 2 * values["c0_confounding"][:skills]
             if "c0_sd" in values:
@@ -178,7 +181,10 @@ def _items_in_skills(log: Responses, c0: float | None) -> Context:
     skill, skills = log.skill_or_blank, len(log.skill_or_blank)
     # Sorted by label, so that ties do not depend on the order of rows.
     rank = skill.names.argsort().argsort()
-    answers = coo_array((1 + 1e-9 * rank[skill.codes], (log.item.codes, skill.codes))).tocsr()
+    pairs, times = np.unique(log.item.codes.astype(np.int64) * skills + skill.codes, return_counts=True)
+    of_item, of_skill = np.divmod(log.processes.concatenate(pairs), skills)
+    weight = log.processes.concatenate(times) * (1 + 1e-9 * rank[of_skill])
+    answers = coo_array((weight, (of_item, of_skill))).tocsr()
     home = answers.argmax(axis=1).astype(np.int32)
     known, inside = ~np.isnan(items.known_by_item(log)), items.extremes(log) == 0
     tying = answers[inside | known]
@@ -193,7 +199,7 @@ def _items_in_skills(log: Responses, c0: float | None) -> Context:
     }
 
     # A skill's level is known no better than its items' mean, and its prior no better than its first items'.
-    first = np.bincount(log.item.codes[log.sequences()[1] == 0], minlength=len(home))
+    first = log.item.counts(log.sequences()[1] == 0)
     concentration = np.bincount(home, first**2, skills) / np.maximum(np.bincount(home, first, skills), 1) ** 2
     by_skill = {
         "c0_confounding": floating / np.maximum(np.bincount(home, minlength=skills), 1),
