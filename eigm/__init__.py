@@ -7,14 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from eigm.api.models import MODELS
+from eigm.errors import BatchWarning as BatchWarning
 from eigm.errors import BoundaryWarning as BoundaryWarning
 from eigm.errors import ConvergenceWarning as ConvergenceWarning
 from eigm.errors import DataError as DataError
 
 if TYPE_CHECKING:
+    from eigm.api.batches import fit_many as fit_many
     from eigm.api.load import load as load
     from eigm.core.fit import Fit as Fit
     from eigm.core.model import Model as Model
+    from eigm.core.shards import shard as shard
     from eigm.core.tracker import Tracker as Tracker
     from eigm.data import simulate as simulate
     from eigm.data.read import read as read
@@ -64,9 +67,11 @@ _HOMES = {
     "Model": "core.model",
     "Fit": "core.fit",
     "load": "api.load",
+    "shard": "core.shards",
+    "fit_many": "api.batches",
 } | {name: f"models.{module}" for module, name in MODELS.values()}
 
-__all__ = ["BoundaryWarning", "ConvergenceWarning", "DataError", *_MODULES, *_HOMES]
+__all__ = ["BatchWarning", "BoundaryWarning", "ConvergenceWarning", "DataError", *_MODULES, *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -15,6 +15,10 @@ class BoundaryWarning(ConvergenceWarning):
     """Maximum likelihood has no finite answer for some estimates, which were left at a bound."""
 
 
+class BatchWarning(UserWarning):
+    """Some of a batch's logs could not be fitted. Their entries hold the errors."""
+
+
 def listed(names: Iterable[object], most: int = 10) -> str:
     """The first few names for a message, and how many more there are."""
     names = list(names)

@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from eigm.inference.curvature import Curvature
+from eigm.inference.curvature import joint_spread
 from eigm.inference.directions import newton
 from eigm.inference.optimise import minimise, minimise_each
 
@@ -53,7 +53,9 @@ def test_the_covariance_allows_for_nuisance_parameters():
     hessian = np.diag(rng.uniform(5, 6, 9))
     hessian[:3] += rng.normal(0, 0.5, (3, 9))
     hessian = (hessian + hessian.T) / 2
-    spread = Curvature(lambda x: hessian @ x, np.zeros(9)).joint_spread(
-        np.arange(3), np.arange(3, 9).reshape(3, 2)
-    )
+
+    def products(sets):
+        return np.array([hessian[each].sum(axis=0) for each in sets])
+
+    spread = joint_spread(products, np.arange(3), np.arange(3, 9).reshape(3, 2))
     np.testing.assert_allclose((spread.T @ spread)[:3, :3], np.linalg.inv(hessian)[:3, :3], atol=1e-8)

@@ -16,3 +16,10 @@ def fit(frame, model, method="map", **settings):
 def predict(frame, model, **settings):
     fitted = model_class(model)(**settings).fit(frame)
     return lambda: float(fitted.predict(frame).mean())
+
+
+def fit_many(frame, model, method="map"):
+    settings = model_class(model)()
+    return lambda: sum(
+        fit.log_likelihood for fit in eigm.fit_many(settings, frame, method, group="class").values()
+    )

@@ -10,14 +10,16 @@ import jax
 import numpy as np
 
 from eigm.core import params as scales
+from eigm.core.coordinates import Params
 from eigm.core.fit import Fit, Table, counts_of
-from eigm.core.params import Param, Pooled, Values
+from eigm.core.params import Link, Param, Pooled, Values
 from eigm.core.problem import Problem, loss, surrogate
 from eigm.core.rows import Context
-from eigm.core.uncertainty import interval_columns, variances
+from eigm.core.uncertainty import variances, with_intervals
+from eigm.data.lanes import pad
 from eigm.data.responses import Responses
 from eigm.errors import listed
-from eigm.inference.compiled import entry_point
+from eigm.inference.compiled import entry_point, work
 from eigm.inference.em import expectation_maximisation
 from eigm.inference.methods import EM, ML, PointEstimate
 from eigm.inference.optimise import Solution, Start, minimise, minimise_with
@@ -25,42 +27,39 @@ from eigm.inference.optimise import Solution, Start, minimise, minimise_with
 if TYPE_CHECKING:
     from eigm.core.model import Model
 
+LEAST_TOLERANCE = {"float64": 0.0, "float32": 2e-8}  # rounding hides a smaller gain
 NEAR_BOUND = 8.0  # an unconstrained estimate this far out has no finite maximum, for practical purposes
 
 
 def estimate_point(model: Model, log: Responses, method: PointEstimate, seed: int) -> Fit:
     flat = isinstance(method, ML) or model.priors == "flat"
     problem, context = Problem.of(model, log, flat)
-    order = list(problem.params)
-    start = scales.unconstrained_start(problem.params, np)
-    problem, solution, record = find_mode(model, problem, method, seed)
+    if (batch := work().batch) is not None:
+        problem = replace(problem, blocks=batch.in_common_shape(problem.blocks))
+    on_device = placed(problem)
+    solution, record = find_mode(model, problem, on_device, method, seed)
     if isinstance(method, ML) and problem.variational:
-        problem, solution = _refine_by_quadrature(problem, solution, method)
+        problem = replace(problem, placement=jax.tree.map(np.asarray, _place(on_device, solution.x)))
+        on_device = placed(replace(on_device, placement=problem.placement))
+        solution = _refine_by_quadrature(problem, on_device, solution, method)
         record["objective"] = -float(solution.loss)
 
-    on_device = jax.device_put(problem)
-    values, log_likelihood = jax.device_get(_evaluate(on_device, solution.x))
-    params = {name: problem.params[name] for name in order}
-    reported = model.reported(params)
+    values, log_likelihood = jax.tree.map(np.asarray, _evaluate(on_device, solution.x))
+    params, reported = problem.params, model.reported(problem.params)
     variance, joint = model.variances(problem, on_device, solution.x), True
     if variance is None:
         coupling = model.coupling(values, log, context)
-        variance, joint = variances(problem, on_device, solution, tuple(reported), log.size, coupling)
+        variance, joint = variances(
+            problem, on_device, solution, tuple(reported), log.total_answers, coupling
+        )
     shared = {} if joint else model.shared_variance(values, log)
-    tables: dict[str, Table] = {}
-    for name, (dim, link) in reported.items():
-        rows = slice(len(context.labels[dim]) if dim else 1)
-        columns = {name: np.atleast_1d(values[name])[rows]}
-        own = np.atleast_1d(variance[name])[rows]
-        if own.any():
-            columns |= interval_columns(name, link, columns[name], own + (own > 0) * shared.get(name, 0))
-        tables.setdefault(dim or "", {}).update(columns)
+    tables = _tables(reported, values, variance, shared, context)
 
     record |= counts_of(log) | {"steps": int(solution.steps)}
     if isinstance(method, ML):
-        estimated = sum(int((param.free | param.at_bound).sum()) for param in params.values())
-        record["parameters"] = estimated - context.facts.get("constraints", 0)
-    warnings = _at_bounds(params, start, values, context) if flat else {}
+        estimated = np.count_nonzero(params.entries.free + params.entries.at_bound)
+        record["parameters"] = int(estimated) - context.facts.get("constraints", 0)
+    warnings = _at_bounds(params, values, context) if flat else {}
     if not solution.converged:
         warnings["convergence"] = (
             f"{model!r} did not converge in {solution.steps} steps; "
@@ -70,33 +69,60 @@ def estimate_point(model: Model, log: Responses, method: PointEstimate, seed: in
     return Fit(model, method.name, context, draws, tables, float(log_likelihood), record, warnings)
 
 
+def placed(problem: Problem) -> Problem:
+    """In a batch a problem stays on the host, to be stacked with others."""
+    return problem if work().batch else problem.on_device()
+
+
+def _tables(
+    reported: Mapping[str, tuple[str | None, Link]],
+    values: Values,
+    variance: Values,
+    shared: Values,
+    context: Context,
+) -> dict[str, Table]:
+    estimates, uncertain = {}, {}
+    for name, (dim, link) in reported.items():
+        rows = slice(len(context.labels[dim]) if dim else 1)
+        estimates[name], own = (np.asarray(each[name]).reshape(-1)[rows] for each in (values, variance))
+        if own.any():
+            uncertain[name] = link, estimates[name], own + (own > 0) * shared[name] if name in shared else own
+    intervals = with_intervals(uncertain)
+    tables: dict[str, Table] = {}
+    for name, (dim, _) in reported.items():
+        tables.setdefault(dim or "", {}).update({name: estimates[name]} | intervals.get(name, {}))
+    return tables
+
+
 def find_mode(
-    model: Model, problem: Problem, method: PointEstimate, seed: int
-) -> tuple[Problem, Solution, Values]:
-    """The best solution over the starts, the problem in whose coordinates it lies, and the solver's record."""
+    model: Model, problem: Problem, on_device: Problem, method: PointEstimate, seed: int
+) -> tuple[Solution, Values]:
+    """The best solution over the starts, and the solver's record."""
     searched = model.search_starts(problem, method, seed)
     limit = problem.longest_moves()
-    on_device = jax.device_put(problem)
-    rng = np.random.default_rng(seed)
-    first = searched or Start(np.zeros_like(limit), model.preconditioner(problem))
-    more = (method.starts or 1) - 1 if searched is None else 0
-    starts = [
-        first,
-        *(first._replace(x=rng.normal(0, limit / (4 * scales.LONGEST_MOVE))) for _ in range(more)),
-    ]
-    solved = [_solve(on_device, start, limit, method) for start in starts]
-    return problem, *min(solved, key=lambda each: np.nan_to_num(each[0].loss, nan=np.inf))
+    starts = [searched or Start(np.zeros_like(limit), model.preconditioner(problem))]
+    if searched is None and (method.starts or 1) > 1:
+        spread, size = limit / (4 * scales.LONGEST_MOVE), problem.params.size
+        moves = np.random.default_rng(seed).normal(0, spread[:size], ((method.starts or 1) - 1, size))
+        starts += [starts[0]._replace(x=pad(move, len(limit))) for move in moves]
+    solved = [_solve(problem, on_device, start, limit, method) for start in starts]
+    return min(solved, key=lambda each: np.inf if np.isnan(each[0].loss) else each[0].loss)
 
 
 def _solve(
-    problem: Problem, start: Start, limit: np.ndarray, method: PointEstimate
+    problem: Problem, on_device: Problem, start: Start, limit: np.ndarray, method: PointEstimate
 ) -> tuple[Solution, Values]:
-    x, stopping = start.x, (method.tolerance, method.max_steps)
+    units = np.count_nonzero(problem.blocks["learner"]) if problem.variational else 0
+    free = int(np.count_nonzero(problem.params.entries.free) + 2 * units)
+    problem, dtype = on_device, work().dtype
+    x, stopping = start.x, (max(method.tolerance, LEAST_TOLERANCE[dtype]), method.max_steps)
+    if dtype != problem.dtype:
+        problem = replace(problem, dtype=dtype)
     if isinstance(method, EM):
         solution, path = expectation_maximisation(loss, surrogate, problem, x, limit, *stopping)
         return solution, {"objective": -float(solution.loss), "objective_path": [-value for value in path]}
     if method.optimizer is None:
-        solution = minimise(loss, problem, x, limit, *stopping, start.preconditioner)
+        solution = minimise(loss, problem, x, limit, *stopping, start.preconditioner, free)
     else:
         solution = minimise_with(method.optimizer, loss, problem, x, *stopping)
     return solution, {"objective": -float(solution.loss)}
@@ -106,13 +132,12 @@ _place = entry_point(Problem.place)
 
 
 def _refine_by_quadrature(
-    problem: Problem, rough: Solution, method: PointEstimate
-) -> tuple[Problem, Solution]:
+    problem: Problem, on_device: Problem, rough: Solution, method: PointEstimate
+) -> Solution:
     """Maximise the likelihood itself, with nodes where the variational fit found each unit."""
-    problem = replace(problem, placement=jax.device_get(_place(problem, rough.x)))
     limit = problem.longest_moves()
-    solution, _ = _solve(jax.device_put(problem), Start(rough.x[: len(limit)]), limit, method)
-    return problem, solution._replace(steps=rough.steps + solution.steps)
+    solution, _ = _solve(problem, on_device, Start(rough.x[: len(limit)]), limit, method)
+    return solution._replace(steps=rough.steps + solution.steps)
 
 
 @entry_point
@@ -138,16 +163,16 @@ def with_population(params: Mapping[str, Param], draws: Values, context: Context
     return kept
 
 
-def _at_bounds(
-    params: Mapping[str, Param], start: Values, values: Values, context: Context
-) -> dict[str, Any]:
-    names = []
-    for name, param in params.items():
-        end = scales.to_unconstrained(param.link, values[name], scales.upper_bound(param, values, np), np)
-        distance = np.abs(end if param.link in ("probability", "correlation") else end - start[name])
-        found = np.flatnonzero(param.at_bound | (param.free & (distance > NEAR_BOUND)))
-        labels = context.labels[param.dim][found] if param.dim else [None] * len(found)
-        names += [f"{name} of {param.dim} {label!r}" if param.dim else name for label in labels]
+def _at_bounds(params: Params, values: Values, context: Context) -> dict[str, Any]:
+    names, entries = [], params.entries
+    end = (params | {name: replace(params[name], value=values[name]) for name in params}).entries.start
+    for slot in params.slots:
+        start = 0 if slot.link in ("probability", "correlation") else entries.start[slot.where]
+        far = entries.free[slot.where] * np.abs(end[slot.where] - start) > NEAR_BOUND
+        found = np.flatnonzero(entries.at_bound[slot.where] + far)
+        if len(found):
+            labels = context.labels[slot.dim][found] if slot.dim else ()
+            names += [f"{slot.name} of {slot.dim} {label!r}" for label in labels] or [slot.name]
     return boundary_warning(names)
 
 

@@ -251,7 +251,7 @@ def padded_draws(draws: Values, kept: np.ndarray) -> Values:
 
 
 def counts_of(log: Responses) -> dict[str, Any]:
-    return {"answers": log.size, "learners": len(log.learner)}
+    return {"answers": log.total_answers, "learners": log.total_learners}
 
 
 def _with_history(log: Source, history: Source | None) -> Responses:

@@ -22,11 +22,14 @@ from eigm.core.params import Link, Param, Values
 from eigm.core.problem import Problem
 from eigm.core.rows import Context, Input, Row, encode
 from eigm.core.settings import encode_setting, show_setting
+from eigm.core.shards import Shard, fitting
 from eigm.core.tracing import Block, State
 from eigm.data.lanes import pad, round_up
 from eigm.data.read import Source, read
 from eigm.data.responses import Responses
-from eigm.inference.compiled import in_float64
+from eigm.inference import progress
+from eigm.inference.compiled import in_float64, working_on
+from eigm.inference.devices import computing_on, dtype_name
 from eigm.inference.logistic import log_bernoulli_of
 from eigm.inference.methods import Method, PointEstimate, as_method
 from eigm.inference.optimise import Start
@@ -75,16 +78,47 @@ class Model(Stepper):
     methods: ClassVar[tuple[str, ...]] = ("map", "ml")
 
     @in_float64
-    def fit(self, log: Source, method: str | Method = "map", *, seed: int = 0) -> Fit:
-        """Estimate the model from a log. `seed` sets random starts and draws, so a fit is repeatable."""
+    def fit(
+        self,
+        log: Source | Shard,
+        method: str | Method = "map",
+        *,
+        seed: int = 0,
+        device: Any = None,
+        dtype: Any = "float64",
+    ) -> Fit:
+        """Estimate the model from a log.
+
+        Args:
+            method: "map", "ml", "em", "nuts" or "slice", or an object such as `eigm.NUTS(draws=2000)`.
+            seed: Sets random starts and draws, so that a fit is repeatable.
+            device: "cpu" or "gpu". By default JAX chooses.
+            dtype: With "float32", the search passes over the answers in single precision.
+        """
+        settings = self.method_settings(method, dtype := dtype_name(dtype))
+        with (
+            computing_on(device),
+            working_on(dtype=dtype),
+            progress.showing(f"fitting {self.name}"),
+            fitting(log, self, settings, seed) as own,
+        ):
+            fit = self.fit_quietly(own, settings, seed)
+        fit.warn()
+        return fit
+
+    def fit_quietly(self, log: Responses, method: Method, seed: int) -> Fit:
+        with working_on(answers=log.total_answers if isinstance(method, PointEstimate) else None):
+            return self.estimate(log, method, seed)
+
+    def method_settings(self, method: str | Method, dtype: str) -> Method:
         settings = as_method(method)
         if settings.name not in self.methods:
             raise ValueError(
                 f"{type(self).__name__} is fitted by {', '.join(self.methods)}, not {settings.name}"
             )
-        fit = self.estimate(read(log).for_fitting(), settings, seed)
-        fit.warn()
-        return fit
+        if dtype != "float64" and settings.name not in ("map", "ml"):
+            raise ValueError(f"{settings.name} needs dtype='float64'; only map and ml run in {dtype}")
+        return settings
 
     @in_float64
     def objective(self, log: Source) -> Objective:

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from eigm.core import params as scales
 from eigm.core.params import Values
 from eigm.core.problem import Problem
 
@@ -37,16 +36,17 @@ def own_copy(tree: Any) -> Any:
 
 
 def objective_of(problem: Problem) -> Objective:
-    start = scales.unconstrained_start(problem.params, np)
+    start = problem.params.named(problem.params.entries.start)
     free = {name: param for name, param in problem.params.items() if param.free.any()}
     sizes = {name: int((~param.padding).sum()) for name, param in free.items() if param.dim}
 
-    def filled(params: Values) -> tuple[Any, Values, Values]:
+    def filled(params: Values) -> tuple[Any, jax.Array, Values]:
         specs, unconstrained = own_copy((problem.params, start))
         for name in free:
             given = jnp.asarray(params[name])
             unconstrained[name] = unconstrained[name].at[: sizes[name]].set(given) if name in sizes else given
-        return specs, unconstrained, scales.constrain(specs, unconstrained)
+        vector = specs.joined(unconstrained)
+        return specs, vector, specs.constrain(vector)
 
     def unpadded(values: Values) -> Values:
         return {name: values[name][: sizes[name]] if name in sizes else values[name] for name in free}
@@ -55,7 +55,8 @@ def objective_of(problem: Problem) -> Objective:
         return replace(problem, **jax.tree.map(jnp.asarray, data)).log_likelihood(filled(params)[2])
 
     def log_prior(params: Values) -> jax.Array:
-        return jnp.asarray(sum(term.sum() for term in scales.log_priors(*filled(params), True).values()))
+        specs, vector, values = filled(params)
+        return specs.log_priors(vector, values, jacobian=True).sum()
 
     params = jax.tree.map(np.array, unpadded(start))
     data = {"blocks": problem.blocks, "constants": problem.constants}

@@ -1,9 +1,4 @@
-"""A model's parameters: their shape, constraint, prior and scale.
-
-Three scales meet here. Models compute with *values*, on the natural scale. Priors and `model.objective` use
-*unconstrained* numbers. Optimisers and samplers move in *whitened* coordinates, in which the starting point is
-0 and a unit is about one standard error.
-"""
+"""What a model says of each parameter: its shape, constraint, prior and scale."""
 
 from __future__ import annotations
 
@@ -15,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from eigm.data.lanes import pad, round_up
 from eigm.errors import listed
 
 Link = Literal["real", "positive", "probability", "correlation"]
@@ -213,7 +207,7 @@ def with_priors(params: Mapping[str, Param], priors: Any) -> dict[str, Param]:
         if priors == "flat" or name in (priors or ()):
             prior = "flat" if priors == "flat" else priors[name]
             param = replace(param, prior=None if isinstance(prior, str) else prior)
-        if isinstance(param.prior, Pooled) and not np.any(param.free):
+        if isinstance(param.prior, Pooled) and not np.asarray(param.free).any():
             param = replace(param, prior=None)
         complete[name] = param
         if isinstance(param.prior, Pooled):
@@ -233,36 +227,16 @@ def with_priors(params: Mapping[str, Param], priors: Any) -> dict[str, Param]:
 def _hyperparameters(name: str, params: Mapping[str, Param]) -> dict[str, Param]:
     param = params[name]
     spread = np.exp(param.prior.spread.loc)
-    start, information, free = np.broadcast_arrays(
-        unconstrained_start(params, np)[name], param.information, param.free
-    )
-    weight = free * information / (1 + information * spread**2)
+    values = {other: params[other].value for other in (param.below_complement_of,) if other}
+    start = to_unconstrained(param.link, param.value, upper_bound(param, values, np), np)
+    free = np.asarray(param.free)
+    weight = free * param.information / (1 + param.information * spread**2) + 0 * start
     found = {}
     if param.prior.mean is not None:
-        mean = (np.sum(weight * start) + param.prior.mean.loc) / (np.sum(weight) + 1)
-        found[f"{name}_mean"] = Param(mean, param.prior.mean, np.sum(weight), free.any())
+        mean = ((weight * start).sum() + param.prior.mean.loc) / (weight.sum() + 1)
+        found[f"{name}_mean"] = Param(mean, param.prior.mean, weight.sum(), free.any())
     if param.covariate is not None:
         found[f"{name}_slope"] = Param(0.0, Normal(0.0, SLOPE_SCALE), np.sum(weight * param.covariate**2))
-    reliable = 2 * np.sum((weight * spread**2) ** 2)
+    reliable = 2 * ((weight * spread**2) ** 2).sum()
     found[f"{name}_sd"] = Param(spread, param.prior.spread, reliable, free.any(), link="positive")
     return found
-
-
-def padded(param: Param, count: int | None) -> Param:
-    """The parameter as arrays. With a `count` of labels, padding follows them: the first is the population."""
-    kinds = {"value": float, "information": float, "upper": float, "free": bool, "at_bound": bool}
-    shape = () if count is None else (count,)
-    arrays: Values = {name: np.full(shape, getattr(param, name), kind) for name, kind in kinds.items()}
-    prior = param.prior
-    if count is None:
-        arrays["padding"] = np.zeros((), bool)
-    else:
-        size = round_up(count + 1)
-        fills = {"value": arrays["value"].mean(), "upper": arrays["upper"].max()}
-        arrays = {name: pad(array, size, fills.get(name, 0)) for name, array in arrays.items()}
-        if param.covariate is not None:
-            arrays["covariate"] = pad(param.covariate, size)
-        arrays["padding"] = (np.arange(size) >= count) & arrays["free"].any()
-        if isinstance(prior, Normal):
-            prior = Normal(*(pad(np.full(shape, part, float), size, 1) for part in prior))
-    return replace(param, prior=jax.tree.map(lambda leaf: np.array(leaf, float), prior), **arrays)

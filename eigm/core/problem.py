@@ -13,8 +13,9 @@ from jax.sharding import Mesh
 
 from eigm.core import params as scales
 from eigm.core.blocks import parts_of, stack
+from eigm.core.coordinates import Params
 from eigm.core.effects import Placement, WithEffects
-from eigm.core.params import Param, Values, static
+from eigm.core.params import Values, static
 from eigm.core.rows import Context
 from eigm.core.tracing import BLOCK_ANSWERS, Block
 from eigm.data.responses import Responses
@@ -33,11 +34,12 @@ class Problem:
     unit's whitened centre and spread follow.
     """
 
-    params: dict[str, Param]
+    params: Params
     constants: Values
     blocks: Block  # each array has a leading axis of blocks
     placement: Placement | None = None  # where quadrature nodes are held
     model: Any = static()
+    dtype: str = static("float64")  # of the work on each answer; sums over units are always in float64
     mesh: Mesh | None = static()  # the devices that share the blocks
 
     @classmethod
@@ -46,11 +48,9 @@ class Problem:
         blocks = packed(model, log, context)
         flat = flat or model.priors == "flat"
         params = scales.with_priors(model.parameters(log, context, flat), "flat" if flat else model.priors)
-        params = {
-            name: scales.padded(param, len(context.labels[param.dim]) if param.dim else None)
-            for name, param in params.items()
-        }
-        return cls(params, dict(context.constants), blocks, model=model.structure), context
+        return cls(
+            Params.of(params, context.labels), dict(context.constants), blocks, model=model.structure
+        ), context
 
     def on_device(self) -> Problem:
         """The problem in the devices' memory, with several blocks shared among several devices."""
@@ -71,39 +71,30 @@ class Problem:
     @property
     def coordinates(self) -> dict[str, np.ndarray]:
         """Where each parameter lies in `x`, and under "" the units, `[blocks, units, 2]`."""
-        shapes = {name: self.params[name].value.shape for name in sorted(self.params)}
+        at = dict(sorted(self.params.named(np.arange(self.params.size)).items()))
         if self.variational:
-            shapes[""] = (*self.blocks["learner"].shape, 2)
-        ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes.values()])
-        return {
-            name: np.arange(end - np.prod(shape, dtype=int), end).reshape(shape)
-            for (name, shape), end in zip(shapes.items(), ends, strict=True)
-        }
+            units = self.blocks["learner"]
+            at[""] = self.params.size + np.arange(2 * units.size).reshape(*units.shape, 2)
+        return at
 
     def longest_moves(self) -> np.ndarray:
-        moves = [np.ravel(scales.longest_move(self.params[name])) for name in sorted(self.params)]
+        moves = [self.params.longest_moves()]
         if self.variational:
             centre = np.sqrt(self.blocks["information"] + 1)
             moves.append(scales.LONGEST_MOVE * np.stack([centre, np.ones_like(centre)], axis=-1).ravel())
         return np.concatenate(moves)
 
-    def starting_at(self, values: Values) -> Problem:
-        moved = {
-            name: replace(p, value=np.asarray(values.get(name, p.value))) for name, p in self.params.items()
-        }
-        return replace(self, params=moved)
-
-    def split(self, x: jax.Array) -> Values:
-        return {
-            name: x[at.flat[0] : at.flat[-1] + 1].reshape(at.shape) for name, at in self.coordinates.items()
-        }
+    def units_in(self, x: jax.Array) -> jax.Array:
+        return x[self.params.size :].reshape(*self.blocks["learner"].shape, 2)
 
     def values_and_prior(self, x: jax.Array, jacobian: bool = False) -> tuple[Values, Values]:
         """The parameters' values at `x`, and each entry's log prior in whitened coordinates."""
-        unconstrained, stretch = scales.unwhiten(self.params, self.split(x))
-        values = scales.constrain(self.params, unconstrained)
-        priors = scales.log_priors(self.params, unconstrained, values, jacobian)
-        return values, {name: prior + stretch.get(name, 0) for name, prior in priors.items()}
+        values, priors = self.params.at(x[: self.params.size], jacobian)
+        return values, self.params.named(priors)
+
+    def narrowed(self, tree: Any) -> Any:
+        """Arrays in the precision of the work on each answer."""
+        return jax.tree.map(lambda leaf: leaf.astype(self.dtype) if leaf.dtype == float else leaf, tree)
 
     def complete(self, values: Values) -> Values:
         """The parameters' values with the constants and what the model derives."""
@@ -116,7 +107,7 @@ class Problem:
         def of_block(values: Values, whitened: jax.Array, block: Block) -> Any:
             return None, self.model.unwhiten_effects(values, whitened, block)
 
-        return reduce_blocks(of_block, values, self.split(x)[""], self.blocks, self.mesh)[1]
+        return reduce_blocks(of_block, values, self.units_in(x), self.blocks, self.mesh)[1]
 
     def by_unit(self, values: Values, block: Block, placement: Placement | None = None) -> jax.Array:
         """Each unit's log-likelihood in one block, with its effect integrated out."""
@@ -129,7 +120,8 @@ class Problem:
 
     def log_likelihood(self, values: Values) -> jax.Array:
         def total(inputs: Any, data: Any) -> jax.Array:
-            return replace(self, constants=data[2]).by_unit(inputs[0], *data[:2]).sum()
+            inputs, data = self.narrowed((inputs, data))
+            return replace(self, constants=data[2]).by_unit(inputs[0], *data[:2]).sum(dtype=float)
 
         return sum_blocks(
             total, values, None, (self.blocks, self.placement, self.constants_by_block()), self.mesh
@@ -149,11 +141,12 @@ class Problem:
             complete = model.derive(constants | inputs[0])
             placement = model.unwhiten_effects(complete, inputs[1], block)
             effects, weights = model.variational_points(placement)
-            heights = jax.vmap(lambda e, c: _given_counts(model, complete, e, block, c))(effects, counts)
+            narrow, effects, block = self.narrowed((complete, effects, block))
+            heights = jax.vmap(lambda e, c: _given_counts(model, narrow, e, block, c))(effects, counts)
             return (weights[:, None] * heights).sum() - model.divergence(complete, placement).sum()
 
         return sum_blocks(
-            total, values, self.split(x)[""], (self.blocks, expected, self.constants_by_block()), self.mesh
+            total, values, self.units_in(x), (self.blocks, expected, self.constants_by_block()), self.mesh
         )
 
     def _given_expected(self, values: Values, expected: Any) -> jax.Array:
@@ -164,14 +157,14 @@ class Problem:
 
     def loss(self, x: jax.Array, expected: Any = None) -> jax.Array:
         """The negative log posterior, or with `expected` counts its complete-data form."""
-        values, priors = self.values_and_prior(x)
+        values, priors = self.params.at(x[: self.params.size])
         if self.variational:
             fit = self._lower_bound(x, values, expected)
         elif expected is None:
             fit = self.log_likelihood(values)
         else:
             fit = self._given_expected(values, expected)
-        return -fit - sum(prior.sum() for prior in priors.values()) - self._shared_volume(values)
+        return -fit - priors.sum() - self._shared_volume(values)
 
     def _shared_volume(self, values: Values) -> Any:
         """Laplace's term counts a parameter's information given all the others. This gives back what they share."""

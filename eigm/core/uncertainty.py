@@ -1,6 +1,8 @@
 """Standard errors and intervals of point estimates."""
 
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial, reduce
 
 import jax
 import numpy as np
@@ -8,17 +10,19 @@ import numpy as np
 from eigm.core import params as scales
 from eigm.core.params import Link, Values
 from eigm.core.problem import Problem, loss
+from eigm.data.lanes import pad
+from eigm.inference import curvature
 from eigm.inference.compiled import entry_point
-from eigm.inference.curvature import Curvature
-from eigm.inference.optimise import Solution, gradient_at
+from eigm.inference.optimise import Solution, gradients_near
 
 Z_95 = 1.959963984540054
+SIDES = np.array([[-1], [1]])
 # The full Hessian costs one gradient a parameter. It is used for this many parameters whatever the log's
 # size, and for more while parameters times answers stays within the budget.
 ALWAYS_JOINT = 24
 MOST_JOINT = 600
 JOINT_BUDGET = 3_000_000
-DIRECTIONS_PER_CALL = 16
+MOST_DIRECTIONS, MOST_ENTRIES = 64, 1 << 13  # in one call, unless that leaves under eight directions
 
 
 def variances(
@@ -33,32 +37,41 @@ def variances(
 
     Otherwise each row of each table is taken with everything else held at its estimate.
     """
-    x, at = solution.x, problem.coordinates
-    by_dim: dict[str | None, list[np.ndarray]] = {}
-    for name, param in problem.params.items():
-        if param.free.any():
-            by_dim.setdefault(param.dim, []).append(np.atleast_1d(np.where(param.free, at[name], -1)))
-    if not by_dim:
+    x, params = solution.x, problem.params
+    at = np.where(params.entries.free > 0, np.arange(params.size), -1)
+    free = at[at >= 0]
+    if not len(free):
         return dict.fromkeys(names, np.zeros(())), True
-    tables = [np.stack(columns, axis=1) for columns in by_dim.values()]
-    free = np.concatenate([table[table >= 0] for table in tables])
-    joint = len(free) <= max(ALWAYS_JOINT, min(MOST_JOINT, JOINT_BUDGET // answers))
-    curvature = Curvature(partial(gradient_at, loss, on_device, preconditioner=solution.preconditioner), x)
+    joint = coupling is not None or len(free) <= max(ALWAYS_JOINT, min(MOST_JOINT, JOINT_BUDGET // answers))
+    products = curvature.products_by_differences(
+        partial(gradients_near, loss, on_device, x, preconditioner=solution.preconditioner)
+    )
     if coupling is not None:
         name, between = coupling
-        param, joint = problem.params[name], True
-        kept = np.flatnonzero(param.free)
-        scale = scales.precision(param)[kept] ** -0.5
-        whitened = between[np.ix_(kept, kept)] * np.outer(scale, scale)
-        spread = curvature.coupled_spread(at[name][kept], whitened, np.setdiff1d(free, at[name]))
+        own = params.named(at)[name]
+        kept = np.flatnonzero(own >= 0)
+        scale = params.entries.step[own[kept]]
+        whitened = between[kept][:, kept] * np.outer(scale, scale)
+        spread = curvature.coupled_spread(
+            products, own[kept], whitened, free[(free < own[kept[0]]) | (free > own.max())]
+        )
     elif joint:
-        spread = curvature.joint_spread(free, at[""].reshape(-1, 2) if problem.variational else None)
+        units = np.arange(params.size, len(x)).reshape(-1, 2) if problem.variational else None
+        spread = curvature.joint_spread(products, free, units)
     else:
-        spread = curvature.separate_spread(_with_small_tables_joined(tables))
-    spread = np.pad(spread, ((0, -len(spread) % DIRECTIONS_PER_CALL), (0, 0)))
-    chunks = spread.reshape(-1, DIRECTIONS_PER_CALL, len(x))
-    parts = jax.device_get([_variance_along(on_device, x, chunk, names) for chunk in chunks])
-    return {name: sum(part[name] for part in parts) for name in names}, joint
+        by_dim: dict[str | None, list[np.ndarray]] = {}
+        for slot in params.slots:
+            if (at[slot.where] >= 0).any():
+                by_dim.setdefault(slot.dim, []).append(np.atleast_1d(at[slot.where]))
+        tables = [np.stack(columns, axis=1) for columns in by_dim.values()]
+        spread = curvature.separate_spread(products, _with_small_tables_joined(tables))
+    per_call = max(min(MOST_DIRECTIONS, MOST_ENTRIES // params.size), 8)
+    chunks = pad(spread[:, : params.size], len(spread) + -len(spread) % per_call).reshape(
+        -1, per_call, params.size
+    )
+    without_log = replace(on_device, blocks={}, placement=None)
+    parts = [_variance_along(without_log, x[: params.size], chunk, names) for chunk in chunks]
+    return {name: reduce(np.add, (np.asarray(part[name]) for part in parts)) for name in names}, joint
 
 
 def _with_small_tables_joined(tables: list[np.ndarray]) -> list[np.ndarray]:
@@ -72,19 +85,27 @@ def _with_small_tables_joined(tables: list[np.ndarray]) -> list[np.ndarray]:
 @partial(entry_point, static_argnums=3)
 def _variance_along(problem: Problem, x: jax.Array, directions: jax.Array, names: tuple[str, ...]) -> Values:
     def named(x: jax.Array) -> Values:
-        values = problem.complete(problem.values_and_prior(x)[0])
+        values = problem.complete(problem.params.at(x)[0])
         return {name: values[name] for name in names}
 
     moved = jax.vmap(lambda direction: jax.jvp(named, (x,), (direction,))[1])(directions)
     return {name: (change**2).sum(axis=0) for name, change in moved.items()}
 
 
-def interval_columns(name: str, link: Link, value: np.ndarray, variance: np.ndarray) -> dict[str, np.ndarray]:
-    """The standard error, and a 95% Wald interval on the link's scale, which stays within the value's range."""
-    error = np.sqrt(variance)
-    centre = scales.to_unconstrained(link, value, xp=np)
-    reach = np.minimum(Z_95 * error / np.maximum(scales.link_slope(link, value), 1e-30), 100)
-    low, high = (
-        np.where(error > 0, scales.to_value(link, centre + s * reach, xp=np), value) for s in (-1, 1)
-    )
-    return {f"{name}_se": error, f"{name}_low": low, f"{name}_high": high}
+def with_intervals(estimates: Mapping[str, tuple[Link, np.ndarray, np.ndarray]]) -> dict[str, Values]:
+    """For each `(link, value, variance)`, the standard error and a 95% Wald interval as columns.
+
+    The interval is taken on the link's scale, so it stays within the value's range.
+    """
+    columns = {}
+    for link in {each[0] for each in estimates.values()}:
+        alike = {name: each[1:] for name, each in estimates.items() if each[0] == link}
+        value, variance = map(np.concatenate, zip(*alike.values(), strict=True))
+        error = np.sqrt(variance)
+        reach = np.minimum(Z_95 * error / np.maximum(scales.link_slope(link, value), 1e-30), 100)
+        ends = scales.to_value(link, scales.to_unconstrained(link, value, xp=np) + SIDES * reach, xp=np)
+        (low, high), end = np.where(error > 0, ends, value), 0
+        for name, (own, _) in alike.items():
+            rows = slice(end, end := end + len(own))
+            columns[name] = {f"{name}_se": error[rows], f"{name}_low": low[rows], f"{name}_high": high[rows]}
+    return columns

@@ -1,19 +1,79 @@
 """How eigm's JAX code is compiled and entered."""
 
-from collections.abc import Callable
-from functools import partial, wraps
-from typing import ParamSpec, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import update_wrapper, wraps
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-# For functions that the host calls. They cannot be nested in another `jit`. Wide vectors help every loop here, and
-# YNNPACK's sums are several times slower than XLA's own along a short axis.
-entry_point = partial(
-    jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
-)
+# Wide vectors help every loop here, and YNNPACK's sums are several times slower than XLA's own along a short axis.
+OPTIMISED = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
+# This code takes a quarter as long to compile, and a few times as long to run.
+PLAIN = OPTIMISED | {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 11):
+    PLAIN["xla_cpu_use_fusion_emitters"] = False
+# Up to this many answers, optimising would cost more than a hundred fits gain. The choice depends on nothing but
+# the log, since the two round differently and a fit must be repeatable.
+SMALL = 5000
+
+
+class Work(NamedTuple):
+    """What compiled code is being run for."""
+
+    answers: int | None = None
+    dtype: str = "float64"  # of the search's passes over the answers
+    batch: Any = None  # a `Batch`, where this is one of many fits
+
+    @property
+    def is_small(self) -> bool:
+        return self.answers is not None and self.answers <= SMALL and platform() == "cpu"
+
+
+current_work: ContextVar[Work | None] = ContextVar("work", default=None)
+
+
+def work() -> Work:
+    return current_work.get() or Work()
+
+
+@contextmanager
+def working_on(**facts: Any) -> Iterator[None]:
+    token = current_work.set(work()._replace(**facts))
+    try:
+        yield
+    finally:
+        current_work.reset(token)
+
+
+def platform() -> str:
+    """The kind of device that JAX computes on by default."""
+    chosen = jax.default_device.value
+    return getattr(chosen, "platform", chosen) or jax.default_backend()
+
+
+class entry_point:
+    """`jax.jit` for a function that the host calls. It cannot be nested in another `jit`."""
+
+    def __init__(self, function: Callable[..., Any], static_argnums: int | tuple[int, ...] = ()) -> None:
+        self.function = function
+        self.static = (static_argnums,) if isinstance(static_argnums, int) else static_argnums
+        self.optimised, self.plain = (
+            jax.jit(function, static_argnums=static_argnums, compiler_options=options)
+            for options in (OPTIMISED, PLAIN)
+        )
+        update_wrapper(self, function, updated=())
+
+    def __call__(self, *args: Any) -> Any:
+        if (now := current_work.get()) is None:
+            return self.optimised(*args)
+        if now.batch is not None:
+            return now.batch.call(self, args)
+        return (self.plain if now.is_small else self.optimised)(*args)
 
 
 def in_float64(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

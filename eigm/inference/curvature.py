@@ -5,10 +5,14 @@ variance of any function by differentiating it along each row.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import product
 
 import numpy as np
+from scipy.linalg import lapack
 
 Gradient = Callable[[np.ndarray], np.ndarray]
+# Disjoint sets of coordinates -> the Hessian times the sum of each set's axes, `[sets, size]`.
+Products = Callable[[list[np.ndarray]], np.ndarray]
 
 NUDGE = 1e-5
 FLATTEST = 1e-7  # the curvature given to directions that the data do not determine
@@ -25,52 +29,72 @@ class Curvature:
         nudged[coordinates] += NUDGE
         return (self._gradient(nudged) - self._at_x) / NUDGE
 
-    def blocks(self, table: np.ndarray, colours: int = 1) -> np.ndarray:
-        """The Hessian `[rows, k, k]` within each row of coordinates `table[rows, k]`; -1 is no coordinate.
 
-        Rows are nudged together, so whatever couples them leaks in. More `colours` nudge fewer at a time.
-        """
-        present = table >= 0
-        blocks = np.zeros((*table.shape, table.shape[1]))
-        for colour in range(min(colours, len(table))):
-            rows = table[colour::colours]
-            for k, column in enumerate(rows.T):
-                blocks[colour::colours, :, k] = self.along(column[column >= 0])[rows]
-        return np.where(present[:, :, None] & present[:, None, :], blocks, np.eye(table.shape[1]))
+def products_by_differences(gradients: Callable[[list[np.ndarray], float], np.ndarray]) -> Products:
+    """From a function of `(sets, nudge)` that gives the gradient with each set of coordinates nudged."""
 
-    def joint_spread(self, coordinates: np.ndarray, nuisance: np.ndarray | None) -> np.ndarray:
-        """The full covariance of `coordinates`, allowing for the independent rows of `nuisance[units, k]`."""
-        columns = np.array([self.along(coordinates[i : i + 1]) for i in range(len(coordinates))])
-        hessian = columns[:, coordinates]
-        if nuisance is not None:
-            through = np.einsum("puk,ukl->pul", columns[:, nuisance], inverse_root(self.blocks(nuisance)))
-            through = through.reshape(len(coordinates), -1)
-            hessian -= through @ through.T
-        return self._spread(coordinates, hessian)
+    def products(sets: list[np.ndarray]) -> np.ndarray:
+        found = gradients([np.zeros(0, int), *sets], NUDGE)
+        return (found[1:] - found[0]) / NUDGE
 
-    def coupled_spread(self, coupled: np.ndarray, between: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """The full covariance, where the Hessian `between` the coordinates `coupled` is known off its diagonal."""
-        coordinates, count = np.r_[coupled, others], len(coupled)
-        hessian = np.zeros((len(coordinates), len(coordinates)))
-        hessian[:count, :count] = between + np.diag(self.along(coupled)[coupled] - between.sum(axis=1))
-        for i in range(count, len(coordinates)):
-            hessian[i] = hessian[:, i] = self.along(coordinates[i : i + 1])[coordinates]
-        return self._spread(coordinates, hessian)
+    return products
 
-    def _spread(self, coordinates: np.ndarray, hessian: np.ndarray) -> np.ndarray:
-        spread = np.zeros((len(coordinates), len(self._x)))
-        spread[:, coordinates] = inverse_root(hessian).T
-        return spread
 
-    def separate_spread(self, tables: Sequence[np.ndarray]) -> np.ndarray:
-        """The covariance within each row of each table, with all else held at its estimate."""
-        spreads = []
-        for table in tables:
-            root = inverse_root(self.blocks(table, colours=4 if table.shape[1] == 1 else 1))
-            spread = np.zeros((table.shape[1], len(self._x)))
-            spread[:, table[table >= 0]] = root[table >= 0].T
-            spreads.append(spread)
-        return np.concatenate(spreads)
+def joint_spread(products: Products, coordinates: np.ndarray, nuisance: np.ndarray | None) -> np.ndarray:
+    """The full covariance of `coordinates`, allowing for the independent rows of `nuisance[units, k]`."""
+    count = len(coordinates)
+    columns = products([*coordinates[:, None], *(() if nuisance is None else nuisance.T)])
+    hessian = columns[:count, coordinates]
+    if nuisance is not None:
+        own = inverse_root(columns[count:, nuisance].transpose(1, 2, 0))
+        through = np.einsum("puk,ukl->pul", columns[:count, nuisance], own).reshape(count, -1)
+        hessian -= through @ through.T
+    return _spread(coordinates, hessian, columns.shape[1])
+
+
+def coupled_spread(
+    products: Products, coupled: np.ndarray, between: np.ndarray, others: np.ndarray
+) -> np.ndarray:
+    """The full covariance, where the Hessian `between` the coordinates `coupled` is known off its diagonal."""
+    coordinates, count = np.concatenate([coupled, others]), len(coupled)
+    columns = products([coupled, *others[:, None]])
+    hessian = np.zeros((len(coordinates), len(coordinates)))
+    hessian[:count, :count] = between + np.diag(columns[0, coupled] - between.sum(axis=1))
+    hessian[count:] = columns[1:, coordinates]
+    hessian[:count, count:] = hessian[count:, :count].T
+    return _spread(coordinates, hessian, columns.shape[1])
+
+
+def separate_spread(products: Products, tables: Sequence[np.ndarray]) -> np.ndarray:
+    """The covariance within each row of each `table[rows, k]`, with all else held at its estimate.
+
+    An entry of -1 is no coordinate. Rows are nudged together, so whatever couples them leaks in. A table of one
+    column can afford to nudge them a quarter at a time.
+    """
+    colours = [min(4 if table.shape[1] == 1 else 1, len(table)) for table in tables]
+    parts = [
+        table[first::count] for table, count in zip(tables, colours, strict=True) for first in range(count)
+    ]
+    columns = products([column[column >= 0] for part in parts for column in part.T])
+    spreads, found = [], iter(columns)
+    for table, count in zip(tables, colours, strict=True):
+        present, blocks = table >= 0, np.zeros((*table.shape, table.shape[1]))
+        for first, k in product(range(count), range(table.shape[1])):
+            blocks[first::count, :, k] = next(found)[table[first::count]]
+        root = inverse_root(np.where(present[:, :, None] & present[:, None], blocks, np.eye(table.shape[1])))
+        spreads.append(np.zeros((table.shape[1], columns.shape[1])))
+        spreads[-1][:, table[present]] = root[present].T
+    return np.concatenate(spreads)
+
+
+def _spread(coordinates: np.ndarray, hessian: np.ndarray, size: int) -> np.ndarray:
+    # Cholesky's factor is ten times as quick as the eigenvalues, and serves unless some direction is flat.
+    factor, failed = lapack.dpotrf((hessian + hessian.T) / 2)
+    root = lapack.dtrtri(factor)[0]
+    spread = np.zeros((len(coordinates), size))
+    usable = not failed and np.vdot(root, root) < 1 / FLATTEST
+    spread[:, coordinates] = (root if usable else inverse_root(hessian)).T
+    return spread
 
 
 def inverse_root(hessian: np.ndarray) -> np.ndarray:

@@ -45,17 +45,19 @@ def scale_by_bfgs() -> optax.GradientTransformation:
     """Multiply the gradient by the BFGS estimate of the inverse Hessian, which starts as the identity."""
 
     def init(params: Any) -> BFGSState:
-        return BFGSState(jnp.zeros((), jnp.int32), params, jnp.zeros_like(params), jnp.eye(len(params)))
+        flat = jnp.zeros_like(params)
+        return BFGSState(jnp.zeros((), jnp.int32), flat, flat, jnp.outer(flat, flat))
 
     def update(gradient: Any, state: Any, params: Any = None) -> tuple[jax.Array, BFGSState]:
         moved, changed = params - state.params, gradient - state.gradient
         curvature = jnp.sum(moved * changed)
         usable = (state.moves > 0) & (curvature > 0)
         rate = jnp.where(usable, 1 / jnp.where(usable, curvature, 1), 0)
-        pulled = jnp.sum(state.inverse * changed, axis=1)
+        last = jnp.where(state.moves > 0, state.inverse, jnp.eye(len(params)))
+        pulled = jnp.sum(last * changed, axis=1)
         crossed = jnp.outer(pulled, moved)
         stretch = (1 + rate * jnp.sum(changed * pulled)) * jnp.outer(moved, moved)
-        inverse = state.inverse + rate * (stretch - crossed - crossed.T)
+        inverse = last + rate * (stretch - crossed - crossed.T)
         return jnp.sum(inverse * gradient, axis=1), BFGSState(state.moves + 1, params, gradient, inverse)
 
     return optax.GradientTransformation(init, update)

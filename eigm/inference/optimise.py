@@ -4,8 +4,8 @@ A loss is a module-level function `loss(x, data)`, so that its compiled code ser
 a vector, scaled so that a unit is about one standard error.
 """
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,7 +14,8 @@ import numpy as np
 import optax
 from jax import lax
 
-from eigm.inference.compiled import entry_point
+from eigm.inference import progress
+from eigm.inference.compiled import entry_point, work
 from eigm.inference.directions import scale_by_bfgs
 from eigm.inference.preconditioners import Preconditioner
 
@@ -24,7 +25,9 @@ BatchLoss = Callable[[jax.Array, Any, jax.Array], tuple[jax.Array, jax.Array]]
 
 RUNNING, CONVERGED, STUCK = 0, 1, 2
 LARGEST_DENSE = 64  # above this many parameters, L-BFGS takes over from BFGS
-EVALUATIONS_PER_CALL = 100  # the host looks in this often, so that Ctrl-C is heard
+# The host looks in after so many evaluations, or passes over answers, to hear Ctrl-C and to report progress.
+EVALUATIONS_PER_CALL, ANSWERS_PER_CALL = 200, 30_000_000
+MOST_PROBES, PROBED_ENTRIES = 32, 1 << 15  # of the gradients that one call returns
 
 
 class Solution(NamedTuple):
@@ -65,20 +68,29 @@ def _rule(size: int) -> optax.GradientTransformation:
     return scale_by_bfgs() if size <= LARGEST_DENSE else optax.scale_by_lbfgs(memory_size=12)
 
 
-def begin(x: jax.Array, preconditioner: Preconditioner | None = None) -> Search:
+def begin(x: jax.Array) -> Search:
     zero, none = jnp.zeros((), x.dtype), jnp.zeros((), jnp.int32)
     flat = jnp.zeros_like(x)
-    return Search(
-        x, zero + jnp.inf, flat, flat, zero, zero, _rule(len(x)).init(x), none, none, none, preconditioner
-    )
+    return Search(x, zero + jnp.inf, flat, flat, zero, zero, _rule(len(x)).init(x), none, none, none, None)
+
+
+@lru_cache(maxsize=64)
+def _shapes_of_search(shape: tuple[int, ...]) -> tuple[list[Any], Any]:
+    each = begin if len(shape) == 1 else jax.vmap(begin)
+    return jax.tree.flatten(jax.eval_shape(each, jax.ShapeDtypeStruct(shape, float)))
+
+
+def _begin_on_host(x: np.ndarray, preconditioner: Preconditioner | None = None) -> Search:
+    """`begin` for one search or a stack, with nothing to compile: all else that it holds is zeros."""
+    leaves, structure = _shapes_of_search(x.shape)
+    blank = structure.unflatten([np.zeros(leaf.shape, leaf.dtype) for leaf in leaves])
+    return blank._replace(x=x, loss=np.full(x.shape[:-1], np.inf), preconditioner=preconditioner)
 
 
 def _absorb(search: Search, loss: jax.Array, gradient: jax.Array, limit: jax.Array, tolerance: Any) -> Search:
     """Take in the loss at the trial point, and choose the next trial. `limit` caps each coordinate's move."""
     slope = jnp.sum(search.gradient * search.direction)
-    # Each of many parameters may leave a little to be gained and still be within a small share of its error.
-    slack = 1 if len(gradient) <= LARGEST_DENSE else min(len(gradient) / 10, 100)
-    small = tolerance * slack * (1 + jnp.abs(jnp.minimum(loss, search.loss)))
+    small = tolerance * (1 + jnp.abs(jnp.minimum(loss, search.loss)))
     finite = jnp.isfinite(loss) & jnp.isfinite(gradient).all()
     fell = finite & (loss <= search.loss + 1e-4 * search.step * slope)
     flattened = jnp.sum(gradient * search.direction) >= 0.9 * slope
@@ -137,13 +149,41 @@ def descend(
     return lax.while_loop(lambda s: (s.status == RUNNING) & (s.evaluations < until), evaluate, search)
 
 
-_begin = entry_point(begin)
-_begin_each = entry_point(jax.vmap(begin))
+class Probes(NamedTuple):
+    """Points at which to take the gradient: for each `k < count`, `x` with `nudge` added where `group == k`."""
+
+    group: Any
+    count: Any = 0
+    nudge: Any = 0.0
+
+
+def _probes_per_call(size: int) -> int:
+    return min(max(PROBED_ENTRIES // size, 1), MOST_PROBES)
 
 
 @partial(entry_point, static_argnums=0)
-def _descend(loss: Loss, data: Any, search: Search, limit: Any, tolerance: Any, until: Any) -> Search:
-    return descend(lambda x: loss(x, data), search, limit, tolerance, until)
+def _descend(
+    loss: Loss, data: Any, search: Search, limit: Any, tolerance: Any, until: Any, probes: Probes
+) -> tuple[Search, jax.Array]:
+    """`descend`, after any probes' gradients. They share its code, which is most of what a fit compiles."""
+
+    def evaluate(carry: Any) -> Any:
+        search, done, gradients = carry
+        probing = done < probes.count
+        move = jnp.where(probing, probes.nudge * (probes.group == done), search.step * search.direction)
+        value, gradient = jax.value_and_grad(loss)(search.x + move, data)
+        return lax.cond(
+            probing,
+            lambda: (search, done + 1, lax.dynamic_update_index_in_dim(gradients, gradient, done, 0)),
+            lambda: (_absorb(search, value, gradient, limit, tolerance), done, gradients),
+        )
+
+    def unfinished(carry: Any) -> jax.Array:
+        search, done, _ = carry
+        return (done < probes.count) | ((search.status == RUNNING) & (search.evaluations < until))
+
+    gradients = jnp.zeros((_probes_per_call(len(search.x)), len(search.x)))
+    return lax.while_loop(unfinished, evaluate, (search, 0, gradients))[::2]
 
 
 @partial(entry_point, static_argnums=0)
@@ -162,13 +202,13 @@ def _descend_each(
     return lax.while_loop(lambda search: running(search).any(), evaluate, search)
 
 
-def _run(
-    advance: Any, loss: Any, data: Any, search: Search, limit: Any, tolerance: float, max_steps: int
-) -> Solution:
-    for done in range(0, max_steps, EVALUATIONS_PER_CALL):
-        search = advance(loss, data, search, limit, tolerance, min(done + EVALUATIONS_PER_CALL, max_steps))
+def _run(advance: Callable[[Search, int], Search], search: Search, max_steps: int) -> Solution:
+    per_call = min(EVALUATIONS_PER_CALL, ANSWERS_PER_CALL // (work().answers or 1) + 1)
+    for done in range(0, max_steps, per_call):
+        search = advance(search, min(done + per_call, max_steps))
         if (np.asarray(search.status) != RUNNING).all():
             break
+        progress.report(f"{done + per_call:,} passes over the answers")
     x, value, steps, status = map(np.asarray, (search.x, search.loss, search.evaluations, search.status))
     return Solution(
         x, value, steps, status == CONVERGED, search.preconditioner, getattr(search.memory, "inverse", None)
@@ -183,23 +223,58 @@ def minimise(
     tolerance: float,
     max_steps: int,
     preconditioner: Preconditioner | None = None,
+    free: int | None = None,
 ) -> Solution:
-    """Minimise by BFGS, or by L-BFGS when `x` is long."""
-    return _run(_descend, loss, data, _begin(x, preconditioner), limit, tolerance, max_steps)
+    """Minimise by BFGS, or by L-BFGS when `x` is long. `free` counts the coordinates that are not padding."""
+    # Each of many parameters may leave a little to be gained and still be within a small share of its error.
+    free = len(x) if free is None else free
+    tolerance *= 1 if free <= LARGEST_DENSE else min(free / 10, 100)
+    none = Probes(np.zeros(len(x), np.int32))
+
+    def advance(search: Search, until: int) -> Search:
+        return _descend(loss, data, search, limit, float(tolerance), until, none)[0]
+
+    return _run(advance, _begin_on_host(x, preconditioner), max_steps)
 
 
 def minimise_each(
     loss: BatchLoss, data: Any, x: np.ndarray, limit: Any, tolerance: float, max_steps: int
 ) -> Solution:
     """Minimise independent problems at once, one to a row of `x`, each stopping by its own convergence."""
-    return _run(_descend_each, loss, data, _begin_each(x), limit, tolerance, max_steps)
+
+    def advance(search: Search, until: int) -> Search:
+        return _descend_each(loss, data, search, limit, tolerance, until)
+
+    return _run(advance, _begin_on_host(x), max_steps)
 
 
-def gradient_at(
-    loss: Loss, data: Any, x: np.ndarray, preconditioner: Preconditioner | None = None
+def gradients_near(
+    loss: Loss,
+    data: Any,
+    x: np.ndarray,
+    sets: Sequence[np.ndarray],
+    nudge: float,
+    preconditioner: Preconditioner | None = None,
 ) -> np.ndarray:
-    """The loss's gradient, as the first evaluation of a search, so that nothing more is compiled."""
-    return np.asarray(_descend(loss, data, _begin(x, preconditioner), np.ones_like(x), 0.0, 1).gradient)
+    """The loss's gradient with `nudge` added to each of several disjoint sets of coordinates: `[sets, size]`.
+
+    Passing the search's `preconditioner` reuses the search's compiled code.
+    """
+    group, per_call = np.full(len(x), -1, np.int32), _probes_per_call(len(x))
+    for number, coordinates in enumerate(sets):
+        group[coordinates] = number
+    search, limit = _begin_on_host(x, preconditioner), np.ones_like(x)
+    parts = [
+        _descend(loss, data, search, limit, 0.0, 0, Probes(group - at, min(per_call, len(sets) - at), nudge))[
+            1
+        ]
+        for at in range(0, len(sets), per_call)
+    ]
+    return np.concatenate([np.asarray(part) for part in parts])[: len(sets)]
+
+
+def gradient_at(loss: Loss, data: Any, x: np.ndarray) -> np.ndarray:
+    return gradients_near(loss, data, x, [np.zeros(0, int)], 0.0)[0]
 
 
 def follow(

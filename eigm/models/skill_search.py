@@ -8,13 +8,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
-from eigm.core.params import LONGEST_MOVE
+from eigm.core.estimation import placed
+from eigm.core.params import LONGEST_MOVE, Values
 from eigm.core.problem import Problem
+from eigm.inference.compiled import work
 from eigm.inference.methods import PointEstimate
 from eigm.inference.optimise import Start, minimise_each
 from eigm.inference.preconditioners import Blocks
+from eigm.inference.sharding import add_blocks
 from eigm.models import mastery
 
 # The tolerance and the most steps. Where skills are pooled, the joint fit that follows moves them all again.
@@ -38,56 +40,57 @@ def _searched(problem: Problem) -> list[str]:
 
 def _losses(x: jax.Array, problem: Problem, running: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The loss and gradient of each start of each skill, with all else at its starting value."""
-    model, at, skills = problem.model, problem.coordinates, len(problem.params["prior"].value)
+    model, params, skills = problem.model, problem.params, len(problem.params["prior"].value)
     names = _searched(problem)
     running = running.reshape(-1, skills).any(axis=0)
 
-    def by_skill(own: jax.Array) -> jax.Array:
-        whole = [
-            own[:, names.index(name)] if name in names else jnp.zeros(where.size)
-            for name, where in at.items()
-        ]
-        values, priors = problem.values_and_prior(jnp.concatenate(whole))
+    def values_and_priors(own: jax.Array) -> tuple[Values, Any]:
+        moved = params.named(jnp.zeros(params.size)) | dict(zip(names, own.T, strict=True))
+        values, priors = problem.values_and_prior(params.joined(moved))
+        return {name: values[name] for name in names}, sum(priors[name] for name in names)
 
-        def of_block(block: Any) -> jax.Array:
-            # Single precision is enough to tell optima apart, and a group whose skills have all stopped is skipped.
-            logits = jax.tree.map(
-                lambda a: a.astype(jnp.float32), model.logits(problem.complete(values), None, block)
-            )
-            wanted = (running[block["seats"]["skill"]] & (block["seats"]["copies"] > 0)).any(axis=1)
-            chains = block["chains"]._replace(steps=block["chains"].steps * wanted)
-            return model.by_skill(mastery.log_likelihood(logits, chains).astype(float), block, skills)
+    def by_skill(searched: Values, block: Any) -> jax.Array:
+        # A group whose skills have all stopped is skipped.
+        logits = model.logits(*problem.narrowed((problem.complete(held | searched), None, block)))
+        wanted = (running[block["seats"]["skill"]] & (block["seats"]["copies"] > 0)).any(axis=1)
+        chains = block["chains"]._replace(steps=block["chains"].steps * wanted)
+        return model.by_skill(mastery.log_likelihood(logits, chains).astype(float), block, skills)
 
-        blocks = problem.blocks
-        fit = (
-            of_block(jax.tree.map(lambda a: a[0], blocks))
-            if len(blocks["learner"]) == 1
-            else lax.map(of_block, blocks).sum(axis=0)
-        )
-        return -fit - sum(priors[name] for name in names)
+    def with_gradient(searched: Values, block: Any) -> tuple[jax.Array, Values]:
+        fit, pull_back = jax.vjp(jax.vmap(lambda start: by_skill(start, block)), searched)
+        return fit, pull_back(jnp.ones_like(fit))[0]
 
-    losses, pull_back = jax.vjp(jax.vmap(by_skill), x.reshape(-1, skills, len(names)))
-    return losses.ravel(), pull_back(jnp.ones_like(losses))[0].reshape(x.shape)
+    held = problem.values_and_prior(jnp.zeros(params.size))[0]
+    (searched, priors), pull_back = jax.vjp(jax.vmap(values_and_priors), x.reshape(-1, skills, len(names)))
+    fit, slopes = add_blocks(with_gradient, searched, problem.blocks, problem.mesh)
+    return -(fit + priors).ravel(), -pull_back((slopes, jnp.ones_like(priors)))[0].reshape(x.shape)
 
 
 def best_starts(problem: Problem, starts: int, method: PointEstimate, seed: int) -> Start:
     """The problem's `x` with each skill at the best optimum found from `starts` starts."""
     names = _searched(problem)
-    at = np.stack([problem.coordinates[name] for name in names], axis=1)
+    coordinates = problem.coordinates
+    at = np.stack([coordinates[name] for name in names], axis=1)
     x = np.zeros_like(longest := problem.longest_moves())
     limit = longest[at]
-    moves = np.random.default_rng(seed).normal(0, 1.3, (starts, *at.shape))
-    for start, move in enumerate(MOVES[:starts]):
-        moves[start] = [move.get(name, 0.0) for name in names]
+    moves = np.zeros((starts, *at.shape))
+    moves[: len(MOVES)] = [[[move.get(name, 0.0) for name in names]] for move in MOVES[:starts]]
+    if starts > len(MOVES):
+        moves[len(MOVES) :] = np.random.default_rng(seed).normal(0, 1.3, moves[len(MOVES) :].shape)
     tolerance, most_steps = POOLED if any(f"{name}_sd" in problem.params for name in names) else UNPOOLED
     per_logit = limit / LONGEST_MOVE
 
     def search(problem: Problem, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         limits, steps = np.tile(limit, (starts, 1)), min(most_steps, method.max_steps)
         found = minimise_each(
-            _losses, jax.device_put(problem), x.reshape(-1, len(names)), limits, tolerance, steps
+            _losses,
+            replace(placed(problem), dtype=work().dtype),
+            x.reshape(-1, len(names)),
+            limits,
+            tolerance,
+            steps,
         )
-        best = np.nan_to_num(found.loss, nan=np.inf).reshape(starts, -1).argmin(axis=0)
+        best = np.fmin(found.loss, np.inf).reshape(starts, -1).argmin(axis=0)
         chosen = best * len(best) + np.arange(len(best))
         return found.x[chosen], np.asarray(found.inverse)[chosen]
 

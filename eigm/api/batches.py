@@ -1,0 +1,196 @@
+"""`fit_many`."""
+
+from __future__ import annotations
+
+import io
+import json
+import warnings
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from eigm.core.fit import Fit
+from eigm.core.model import Model
+from eigm.core.tracing import BLOCK_ANSWERS
+from eigm.data.groups import by_group
+from eigm.data.read import read
+from eigm.data.responses import Responses
+from eigm.errors import BatchWarning, BoundaryWarning, ConvergenceWarning, DataError, listed
+from eigm.inference import progress
+from eigm.inference.batch import Batch
+from eigm.inference.compiled import in_float64, platform, working_on
+from eigm.inference.devices import computing_on, dtype_name
+from eigm.inference.methods import Method, PointEstimate
+from eigm.inference.sharding import gather_bytes
+
+# The logs that are packed at one time. A GPU wants more, to fill its stacks.
+WAVE_LOGS = {"cpu": 2048, "gpu": 8192}
+WAVE_ANSWERS = {"cpu": 8_000_000, "gpu": 32_000_000}
+
+Job = tuple[Model, Any]
+
+
+def fit_many(
+    model: Model | Mapping[Any, Model] | Iterable[Model],
+    logs: Any,
+    method: str | Method = "map",
+    *,
+    group: str | None = None,
+    seed: int = 0,
+    device: Any = None,
+    dtype: Any = "float64",
+    distributed: bool = False,
+) -> Any:
+    """Fit many logs, or many settings of a model, in batches. Each fit is the one that `model.fit` gives.
+
+    Args:
+        model: A model, or for one log a mapping or list of models.
+        logs: A mapping or list of logs, or one log.
+        group: Fit each part of the one log that has the same label in this column.
+        distributed: Share the work among the processes of `jax.distributed`, which all make the same call. Each
+            reads only the logs that it fits, and all get every fit.
+
+    Returns:
+        A dict of fits under the same keys or the groups' labels, or a list for a list. Where a log cannot be
+        fitted, its entry is the error, and an `eigm.BatchWarning` says so.
+    """
+    keys, jobs = _jobs(model, logs, group)
+    with computing_on(device):
+        results = (
+            _fit_shared(jobs, method, seed, dtype) if distributed else fit_each(jobs, method, seed, dtype)
+        )
+    _warn(dict(zip(keys or range(len(jobs)), results, strict=True)))
+    return results if keys is None else dict(zip(keys, results, strict=True))
+
+
+def _jobs(model: Any, logs: Any, group: str | None) -> tuple[list[Hashable] | None, list[Job]]:
+    """The keys, unless the result is a list, and each fit's model and log."""
+    if isinstance(model, Model):
+        if group is not None:
+            logs = by_group(read(logs), group)
+        elif not isinstance(logs, Mapping | list | tuple | Iterator):
+            raise TypeError("give a mapping or list of logs, or one log with group= or with several models")
+        keys, each = _keys_and_values(logs)
+        return keys, [(model, log) for log in each]
+    keys, models = _keys_and_values(model) if isinstance(model, Iterable) else (None, [model])
+    if not all(isinstance(each, Model) for each in models):
+        raise TypeError(f"expected a model such as eigm.BKT(), or a mapping or list of them, not {model!r}")
+    if group is not None or isinstance(logs, Mapping):
+        raise ValueError(
+            "several models are fitted to one log; for several logs, call fit_many for each model"
+        )
+    log = read(logs)
+    return keys, [(each, log) for each in models]
+
+
+def _keys_and_values(given: Iterable[Any]) -> tuple[list[Hashable] | None, list[Any]]:
+    return (list(given), list(given.values())) if isinstance(given, Mapping) else (None, list(given))
+
+
+@in_float64
+def fit_each(
+    jobs: list[Job], method: str | Method, seed: int, dtype: Any = "float64"
+) -> list[Fit | Exception]:
+    """Each job's fit or error, without warnings."""
+    results: dict[int, Fit | Exception] = {}
+    dtype = dtype_name(dtype)
+    methods = {
+        model.name: model.method_settings(method, dtype) for model in {type(m): m for m, _ in jobs}.values()
+    }
+    with progress.showing("fitting"), working_on(dtype=dtype):
+        for wave in _waves(jobs, results):
+            estimates = {
+                n: partial(model.fit_quietly, log, methods[model.name], seed) for n, model, log in wave
+            }
+            # Chains, and the blocks of a large log, fill the cores by themselves.
+            together = [
+                n
+                for n, model, log in wave
+                if isinstance(methods[model.name], PointEstimate) and log.size <= BLOCK_ANSWERS
+            ]
+            for done, result in Batch(len(together)).run([estimates.pop(n) for n in together]):
+                results[together[done]] = result
+                progress.report(f"{len(results):,} of {len(jobs):,} done")
+            for number, estimate in estimates.items():
+                results[number] = _attempt(estimate)
+    return [results[number] for number in range(len(jobs))]
+
+
+def _attempt(function: Any) -> Any:
+    try:
+        return function()
+    except Exception as error:
+        return error
+
+
+def _waves(jobs: list[Job], failed: dict[int, Any]) -> Iterator[list[tuple[int, Model, Responses]]]:
+    """The numbered jobs with their logs read, a bounded amount at a time."""
+    wave, answers, kind = [], 0, "cpu" if platform() == "cpu" else "gpu"
+    for number, (model, source) in enumerate(jobs):
+        log = _attempt(lambda source=source: read(source).for_fitting())
+        if isinstance(log, Exception):
+            failed[number] = log
+            continue
+        wave.append((number, model, log))
+        answers += log.size
+        if len(wave) == WAVE_LOGS[kind] or answers >= WAVE_ANSWERS[kind]:
+            yield wave
+            wave, answers = [], 0
+    yield wave
+
+
+def _fit_shared(jobs: list[Job], method: str | Method, seed: int, dtype: Any) -> list[Fit | Exception]:
+    """Each process fits every `count`-th job, and all exchange the results in the saved format."""
+    count, index = jax.process_count(), jax.process_index()
+    if len(set(gather_bytes(str(len(jobs)).encode()))) > 1:
+        raise ValueError("every process must give fit_many the same logs")
+    described = []
+    arrays: dict[str, np.ndarray] = {}
+    own = fit_each(jobs[index::count], method, seed, dtype)
+    for number, result in enumerate(own):
+        content, named = result.to_saved() if isinstance(result, Fit) else (str(result), {})
+        described.append(content)
+        arrays |= {f"{number} {name}": array for name, array in named.items()}
+    np.savez(sent := io.BytesIO(), described=json.dumps(described), **arrays)
+    results: list[Any] = [None] * len(jobs)
+    for process, received in enumerate(gather_bytes(sent.getvalue())):
+        results[process::count] = own if process == index else _received(received, jobs[process::count])
+    return results
+
+
+def _received(message: bytes, jobs: list[Job]) -> list[Fit | Exception]:
+    arrays: list[dict[str, np.ndarray]] = [{} for _ in jobs]
+    with np.load(io.BytesIO(message)) as named:
+        described = json.loads(str(named["described"]))
+        for key in named.keys() - {"described"}:
+            number, name = key.split(" ", 1)
+            arrays[int(number)][name] = named[key]
+    return [
+        DataError(content) if isinstance(content, str) else Fit.from_saved(type(model), content, own)
+        for (model, _), content, own in zip(jobs, described, arrays, strict=True)
+    ]
+
+
+def _warn(results: Mapping[Any, Fit | Exception]) -> None:
+    """One warning of each kind for the whole batch."""
+
+    def warn(keys: list[Any], what: str, first: Any, category: type[Warning]) -> None:
+        message = (
+            f"{len(keys):,} of {len(results):,} fits {what}: {listed(map(repr, keys))}. The first: {first}"
+        )
+        warnings.warn(message, category, stacklevel=4)
+
+    if failed := [key for key, result in results.items() if isinstance(result, Exception)]:
+        warn(failed, "failed, and their entries hold the errors", results[failed[0]], BatchWarning)
+    fits = {key: result for key, result in results.items() if isinstance(result, Fit)}
+    kinds = {
+        "convergence": ("did not converge", ConvergenceWarning),
+        "boundary": ("have estimates at a bound", BoundaryWarning),
+    }
+    for kind, (what, category) in kinds.items():
+        found = {key: fit.warnings[kind] for key, fit in fits.items() if kind in fit.warnings}
+        if found:
+            warn(list(found), what, next(iter(found.values())), category)
