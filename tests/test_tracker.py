@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import eigm
 from eigm.api.load import load_fit
 from eigm.api.models import MODELS
-from eigm.core import slots
+from eigm.core import tracker as tracking
 from tests.test_conformance import fitted
 from tests.variants import VARIANTS, sample_log
 
@@ -59,7 +59,7 @@ def test_every_route_gives_the_numbers_of_trace(name, monkeypatch):
 
     early, middle, late = frame[:50], frame[50:100], frame[100:]
     assert_same(fit.tracker(early).update(frame[50:]), expected[50:])
-    monkeypatch.setattr(slots, "FEWEST_SCANNED", 1)
+    monkeypatch.setattr(tracking, "FEWEST_SCANNED", 1)
     scanned = fit.tracker(early)
     assert_same(scanned.update(middle), expected[50:100])
     moved = fit.tracker()
@@ -75,8 +75,45 @@ def test_a_bayesian_fit_averages_the_draws_that_trace_does(model, monkeypatch):
     fit = model().fit(sample_log(), eigm.NUTS(chains=2, warmup=40, draws=40))
     expected = fit.trace(live_log())
     assert_same(one_by_one(fit.tracker(), live_log()), expected)
-    monkeypatch.setattr(slots, "FEWEST_SCANNED", 1)
+    monkeypatch.setattr(tracking, "FEWEST_SCANNED", 1)
     assert_same(fit.tracker().update(live_log()), expected)
+
+
+@pytest.mark.parametrize("name", ["bkt", "elo", "elo-growth"])
+def test_a_small_step_runs_without_compiled_code(name):
+    tracker = replace(fitted(name)).tracker(live_log()[:50])
+    one_by_one(tracker, live_log()[50:])
+    assert "_call" not in vars(tracker._step(8))
+
+
+def test_where_python_overflows_the_compiled_step_takes_over():
+    fit = eigm.Elo(k=5000.0).fit(sample_log())
+    frame = pd.DataFrame({"learner": "a", "correct": [0, 0, 1, 1], "difficulty": 0.0})
+    tracker = fit.tracker()
+    assert_same(one_by_one(tracker, frame), fit.trace(frame))
+    assert "_call" in vars(tracker._step(8))
+
+
+@pytest.mark.slow
+def test_dates_and_plain_numbers_do_not_follow_one_another(tmp_path):
+    fit = fitted("dynamic-rasch by time")
+    answer = {"learner": "a", "correct": 1, "item": "Q01", "difficulty": 0}
+    dated, numbered = fit.tracker(pd.DataFrame([answer | {"time": "2026-01-01"}])), fit.tracker()
+    dated.save(tmp_path / "dated.eigm")
+    numbered.predict(**answer, time="2026-01-01")  # this settles nothing
+    numbered.update(**answer, time=3)
+    numbered.update(**answer, time="4")
+    dated.update(**answer, time=pd.Timestamp("2026-01-02"))
+    for call in [
+        lambda: dated.update(**answer, time=3),
+        lambda: dated.update([answer | {"time": 3}]),
+        lambda: dated.restore(numbered.state("a")),
+        lambda: eigm.load(tmp_path / "dated.eigm").predict(**answer, time=3),
+        lambda: numbered.update(**answer, time="2026-01-01"),
+    ]:
+        with pytest.raises(eigm.DataError, match=r"time is dates in .* and numbers in"):
+            call()
+    assert dated.state("a")["answers"] == numbered.state("a")["answers"] == 2
 
 
 def test_one_right_answer_by_hand():
@@ -106,6 +143,9 @@ def test_labels_and_keywords_are_read_as_in_a_log():
         tracker.update(learner, 1, Skill_Name="b ~~a")
     assert [tracker.state(learner)["answers"] for learner in ("007", "7", "NA")] == [1, 3, 1]
     assert list(tracker.state("7")["mastery"]) == ["a~~b"]
+    for skill in (1, True, 1.0):  # equal as keys, but not as labels
+        tracker.update("b", 1, skill=skill)
+    assert list(tracker.state("b")["mastery"]) == ["1", "True"]
 
 
 def test_the_forms_of_a_batch():

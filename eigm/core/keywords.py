@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from pandas.api.types import is_list_like
@@ -15,6 +14,7 @@ from eigm.data import cells
 from eigm.data.bank import LARGEST_USUAL_LOGIT
 from eigm.data.labels import label_text, skill_components, skill_text
 from eigm.data.lanes import round_up
+from eigm.data.responses import KEYS
 from eigm.data.roles import REQUIRED, assign_roles, plain
 from eigm.errors import DataError
 
@@ -25,6 +25,7 @@ class Answer(NamedTuple):
     inputs: list[float]
     labels: dict[str, list[str]]  # by kind, the slots that it names
     width: int
+    dated: dict[str, bool]  # as in `Responses`
 
 
 def width_for(skills: int) -> int:
@@ -60,14 +61,23 @@ class Keywords:
             dict.fromkeys([*(each.column for each in inputs.values()), *self._slots.values()])
         )
 
-    def read(self, keywords: Mapping[str, Any], *, complete: bool = True) -> Answer:
-        """The answer. Unless it must be `complete`, whatever is missing is blank."""
-        names = _keywords_for(self.columns, tuple(keywords))
-        given = {column: keywords[name] for column, name in names if column != self._ignored}
+    def spelling(self, keywords: tuple[str, ...]) -> dict[str, str]:
+        """The keyword that gives each column, where one does. Others are ignored, unless they look like a slip."""
+        roles = assign_roles(dict.fromkeys([*REQUIRED, *keywords]), {role: role for role in REQUIRED})
+        spelled = {plain(name): name for name in keywords}
+        found = {column: roles.get(column) or spelled.get(plain(column)) for column in self.columns}
+        unused = [name for name in keywords if name not in [*found.values(), *roles.values()]]
+        for column, name in found.items():
+            if name is None and (near := get_close_matches(column, unused, 1, cutoff=0.75)):
+                raise DataError(f"the model reads {column}=, not {near[0]}=")
+        return {column: str(name) for column, name in found.items() if name and column != self._ignored}
+
+    def read(self, given: Mapping[str, Any], *, complete: bool = True) -> Answer:
+        """The answer with these columns. Unless it must be `complete`, whatever is missing is blank."""
         if complete and "item" in self._codes and not given.keys() & {"item", "difficulty", "skill"}:
             raise DataError("item= is missing: the model was fitted by item")
         inputs: list[float] = []
-        width = LEAST_WIDTH
+        width, dated = LEAST_WIDTH, {}
         for name, (column, kind, needed) in self._inputs.items():
             if needed and complete and column not in given:
                 raise DataError(f"{column}= is missing: {needed}")
@@ -76,6 +86,8 @@ class Keywords:
                 inputs.append(_number(column, value))
                 if needed and complete and math.isnan(inputs[-1]):
                     raise DataError(f"{column}= is blank: {needed}")
+                if column in KEYS and not math.isnan(inputs[-1]):
+                    dated[column] = cells.is_date(value)
             elif kind == "key":
                 inputs.append(key_of(_label(column, value)))
             else:
@@ -91,20 +103,7 @@ class Keywords:
         for slot, column in self._slots.items():
             label = _label(column, given.get(column))
             labels[slot] = skill_components(label) if slot == "component" else [label]
-        return Answer(inputs, labels, width)
-
-
-@lru_cache(maxsize=1024)
-def _keywords_for(columns: tuple[str, ...], names: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
-    """The keyword that gives each column, where one does. Others are ignored, unless they look like a slip."""
-    roles = assign_roles(dict.fromkeys([*REQUIRED, *names]), {role: role for role in REQUIRED})
-    spelled = {plain(name): name for name in names}
-    found = {column: roles.get(column) or spelled.get(plain(column)) for column in columns}
-    unused = [name for name in names if name not in [*found.values(), *roles.values()]]
-    for column, name in found.items():
-        if name is None and (near := get_close_matches(column, unused, 1, cutoff=0.75)):
-            raise DataError(f"the model reads {column}=, not {near[0]}=")
-    return tuple((column, str(name)) for column, name in found.items() if name is not None)
+        return Answer(inputs, labels, width, dated)
 
 
 def _label(column: str, value: Any) -> str:
@@ -118,7 +117,7 @@ def _label(column: str, value: Any) -> str:
 def _number(column: str, value: Any) -> float:
     if value is None:
         return math.nan
-    if column in ("time", "order"):
+    if column in KEYS:
         return _parsed(cells.time, column, value, "is neither a finite number nor a date")
     number = _parsed(cells.number, column, value, "is not a finite number")
     if column == "difficulty" and abs(number) > LARGEST_USUAL_LOGIT:

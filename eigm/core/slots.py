@@ -9,9 +9,9 @@ An answer's *head* holds its outcome, NaN for a blank, and then the model's inpu
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from itertools import accumulate, pairwise, starmap
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -33,8 +33,6 @@ if TYPE_CHECKING:
 
 Tables = dict[str, Any]  # by kind, one slot's vector to a row
 Given = tuple[Values, Values]  # a fit's draws and constants
-
-FEWEST_SCANNED = 2000  # a shorter batch takes less time one answer after another than a scan takes to compile
 
 
 class Field(NamedTuple):
@@ -92,27 +90,14 @@ class Layout:
 
     @cached_property
     def spans(self) -> dict[str, slice]:
-        """Where each kind's slots lie in what `step` returns."""
+        """Where each kind's slots lie among those that an answer names."""
         lengths = [size * (self.width if kind == "component" else 1) for kind, size in self.sizes.items()]
         return dict(zip(self.sizes, starmap(slice, pairwise(accumulate([0, *lengths]))), strict=True))
 
     @cached_property
     def length(self) -> int:
-        """The length of what `step` takes."""
+        """The length of a head and the slots that it names."""
         return self.head + max(span.stop for span in self.spans.values())
-
-    def places(self, labels: Mapping[str, list[str]]) -> list[slice]:
-        """Where each slot that an answer names lies in what `step` returns."""
-        return [
-            slice(start := self.spans[kind].start + number * self.sizes[kind], start + self.sizes[kind])
-            for kind, names in labels.items()
-            for number in range(len(names))
-        ]
-
-    @cached_property
-    def step(self) -> Callable[[Given, np.ndarray], jax.Array]:
-        """From a head followed by the slots that it names, to those slots after the answer."""
-        return _compiled_step(self)
 
     def unpack(self, kind: str, vectors: Any) -> dict[str, Any]:
         """The state in `vectors[..., size]`, each array `[..., draws, *shape]`."""
@@ -143,8 +128,13 @@ class Layout:
             return {kind: state.get(kind, {}) for kind in slots}, traced
 
         kept = {kind: self.unpack(kind, slot) for kind, slot in slots.items()}
-        state, traced = jax.vmap(under, (0, axes), (axes, 0), axis_size=self.draws)(given[0], kept)
-        if self.draws > 1:
+        if self.draws == 1:  # `vmap` would turn each look-up into a gather
+            draw = {name: each[0] for name, each in given[0].items()}
+            state, traced = under(
+                draw, {k: {n: a.squeeze(axes[k]) for n, a in kept[k].items()} for k in kept}
+            )
+        else:
+            state, traced = jax.vmap(under, (0, axes), (axes, 0))(given[0], kept)
             traced = tracing.from_moments(jax.tree.map(jnp.mean, tracing.moments(traced)))
         shown = jnp.concatenate([traced[name].reshape(1) for name in self.columns])
         after = {}
@@ -155,10 +145,11 @@ class Layout:
             after[kind] = jnp.concatenate(parts, axis=-1, dtype=head.dtype)
         return after
 
-    def split(self, vector: Any) -> Tables:
-        """The slots in what `step` returns."""
+    def advance_flat(self, given: Given, head: jax.Array, vector: jax.Array) -> jax.Array:
+        """`advance` on slots that lie end to end."""
         slots = {kind: vector[span] for kind, span in self.spans.items()}
-        return {k: slot.reshape(self.width, -1) if k == "component" else slot for k, slot in slots.items()}
+        slots = {k: slot.reshape(self.width, -1) if k == "component" else slot for k, slot in slots.items()}
+        return jnp.concatenate([slot.ravel() for slot in self.advance(given, head, slots).values()])
 
     def run(
         self, given: Given, heads: np.ndarray, rows: Tables, tables: Tables, lanes: Lanes
@@ -167,19 +158,9 @@ class Layout:
 
         `rows` says which row of each table an answer names. Row 0 takes what blanks and padding write.
         """
-        if len(heads) >= FEWEST_SCANNED:
-            padded = {kind: pad(table, round_up(len(table))) for kind, table in tables.items()}
-            after, shown = _scan(self, given, padded, *jax.tree.map(lanes.spread, (heads, rows)))
-            return lanes.collect(shown), {k: np.asarray(after[k])[: len(tables[k])] for k in tables}
-        shown = np.empty((len(heads), len(self.columns)))
-        for answer in np.argsort(lanes.cell):
-            named = [tables[kind][rows[kind][answer]].ravel() for kind in self.sizes]
-            after = self.split(np.asarray(self.step(given, np.concatenate([heads[answer], *named]))))
-            shown[answer] = after["learner"][1 : 1 + len(self.columns)]
-            if not np.isnan(heads[answer, 0]):
-                for kind, slot in after.items():
-                    tables[kind][rows[kind][answer]] = slot
-        return shown, tables
+        padded = {kind: pad(table, round_up(len(table))) for kind, table in tables.items()}
+        after, shown = _scan(self, given, padded, *jax.tree.map(lanes.spread, (heads, rows)))
+        return lanes.collect(shown), {k: np.asarray(after[k])[: len(tables[k])] for k in tables}
 
 
 def _row(inputs: tuple[tuple[str, str], ...], width: int, head: jax.Array) -> Row:
@@ -189,15 +170,6 @@ def _row(inputs: tuple[tuple[str, str], ...], width: int, head: jax.Array) -> Ro
         row[name] = entry if kind == "number" else entry.astype(jnp.int32)
         at += entry.size
     return row
-
-
-@lru_cache(maxsize=256)
-def _compiled_step(layout: Layout) -> Callable[[Given, np.ndarray], jax.Array]:
-    def step(given: Given, vector: jax.Array) -> jax.Array:
-        after = layout.advance(given, vector[: layout.head], layout.split(vector[layout.head :]))
-        return jnp.concatenate([slot.ravel() for slot in after.values()])
-
-    return entry_point(step)
 
 
 @partial(entry_point, static_argnums=0)

@@ -6,9 +6,11 @@ import json
 import math
 import os
 import threading
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cached_property, lru_cache
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from weakref import WeakKeyDictionary
 
 import jax
 import numpy as np
@@ -21,10 +23,11 @@ from eigm.core.fit import Fit
 from eigm.core.keywords import LEAST_WIDTH, Answer, Keywords, learner_of, outcome_of, width_for
 from eigm.core.rows import Context, encode, labels_in
 from eigm.core.slots import Layout
-from eigm.core.store import SHARED, Store
+from eigm.core.steps import NOT_FINITE, Advance, Step
+from eigm.core.store import SHARED, Store, key_for
 from eigm.data.lanes import Lanes
 from eigm.data.read import Source, read
-from eigm.data.responses import Responses
+from eigm.data.responses import Responses, check_alike
 from eigm.errors import DataError
 from eigm.inference.compiled import in_float64
 
@@ -32,7 +35,11 @@ if TYPE_CHECKING:
     from eigm.core.model import Model
 
 NOT_GIVEN: Any = object()
-NOT_FINITE = "the result is not finite, so nothing was changed; some number is far outside the fit's range"
+FEWEST_SCANNED = 2000  # a shorter batch takes less time one answer after another than a scan takes to compile
+MOST_REMEMBERED = 1 << 14  # answers that are kept ready, for each set of keywords
+MOST_SPELLINGS = 64
+
+_STEPS: WeakKeyDictionary[Fit, dict[tuple[bool, int], Step]] = WeakKeyDictionary()
 
 
 @runtime_checkable
@@ -65,18 +72,25 @@ class Tracker:
         self._keywords = Keywords(self._inputs, self._context, model.slots)
         # One answer is too little work to send to an accelerator.
         self._given = jax.device_put(fit.on_device, jax.local_devices(backend="cpu")[0])
-        self._layouts: dict[int, Layout] = {}
-        self._columns = self._layout(LEAST_WIDTH).columns
-        self._store = Store(self._layout(LEAST_WIDTH).sizes)
+        self._steps = _STEPS.setdefault(fit, {})  # a fit's trackers share their code
+        self._layout = self._step(LEAST_WIDTH).layout
+        self._columns = self._layout.columns
+        self._store = Store(self._layout.sizes)
+        self._owners = self._store.owners
+        self._items = self._owners[SHARED] if learn_items else None
+        self._dated: dict[str, bool] = {}  # as in `Responses`
+        self._readers: dict[tuple[str, ...], Any] = {}
         self._lock = threading.Lock()
         # This compiles the step, so that the first learner does not wait for it.
-        self._unknown = self._step(SHARED, math.nan, self._keywords.read({}, complete=False), checked=False)
+        self._unknown = self._prepared(math.nan, self._keywords.read({}, complete=False), checked=False)(
+            {}, {}
+        )
         if history is not None:
             self.update(history)
 
     def predict(self, learner: Any, **columns: Any) -> float:
         """The probability that the learner's next answer is right."""
-        return self._step(learner_of(learner), math.nan, self._keywords.read(columns))["p_correct"]
+        return self._take(learner, math.nan, columns)["p_correct"]
 
     def update(self, learner: Any, correct: Any = NOT_GIVEN, **columns: Any) -> Any:
         """Take one answer, and return its trace row as a dict.
@@ -84,11 +98,13 @@ class Tracker:
         Or take a batch, all of it or none, and return its trace as a DataFrame. A batch is a log in place of
         `learner`, a list of mappings, or lists in place of `correct` and of any other argument.
         """
+        if type(correct) in (int, float, bool):
+            return self._take(learner, correct, columns)
         if correct is NOT_GIVEN:
             if columns or (isinstance(learner, str) and not os.path.exists(learner)):
                 raise TypeError("update() needs correct=, the answer's outcome, or a log that exists")
             return self._update_batch(learner)
-        if not isinstance(correct, int | float) and is_list_like(correct):
+        if is_list_like(correct):
             given = {"learner": learner, "correct": correct, **columns}
             lists = {name: list(each) for name, each in given.items() if is_list_like(each)}  # by position
             if len(set(map(len, lists.values()))) > 1:
@@ -96,7 +112,7 @@ class Tracker:
                     "the lengths differ: " + ", ".join(f"{n} {len(each)}" for n, each in lists.items())
                 )
             return self._update_batch(pd.DataFrame(given | lists))
-        return self._step(learner_of(learner), outcome_of(correct), self._keywords.read(columns))
+        return self._take(learner, outcome_of(correct), columns)
 
     def recommend(self, learner: Any, candidates: Any, target: float = 0.75, **columns: Any) -> pd.DataFrame:
         """The candidates with their `p_correct`, those nearest to `target` first.
@@ -125,29 +141,34 @@ class Tracker:
         """
         learner = learner_of(learner)
         with self._lock:
-            own, slots = self._store.get("learner", learner, ""), self._store.to_text(learner)
-            skills = dict(self._store.of("skill", learner)) if "skill" in self._store.slots else {}
+            own, skills = (
+                self._store.of("learner", learner).get("", np.zeros(1)),
+                self._store.of("skill", learner),
+            )
+            kept = {"slots": self._store.to_text(learner), "dated": dict(self._dated)}
         last = self._shown(own) if own[0] else self._unknown
         state: dict[str, Any] = {"learner": learner, "answers": int(own[0])}
         state |= {n: last[n] for n in ("ability", "ability_sd") if math.isfinite(last.get(n, math.nan))}
         if "mastery" in last:
             state["mastery"] = {skill: self._shown(slot)["mastery"] for skill, slot in skills.items()}
-        return state | {"fit": self._fit_digest, "slots": slots, "checksum": archive.digest(slots, {})}
+        return state | {"fit": self._fit_digest, **kept, "checksum": archive.digest(kept, {})}
 
     def restore(self, state: Mapping[str, Any] | str | bytes) -> None:
         """Put a learner back as `state` returned them, from that mapping or its JSON text."""
         try:
             given = json.loads(state) if isinstance(state, str | bytes) else state
-            learner, slots = learner_of(given["learner"]), given["slots"]
+            learner, kept = learner_of(given["learner"]), {name: given[name] for name in ("slots", "dated")}
             if given["fit"] != self._fit_digest:
                 raise DataError(
                     f"the state of {learner!r} was made under another fit; "
                     "move to this one by passing their answers to fit.tracker(history)"
                 )
-            if archive.digest(slots, {}) != given["checksum"]:
+            if archive.digest(kept, {}) != given["checksum"]:
                 raise DataError(f"the state of {learner!r} is damaged: it does not match its checksum")
             with self._lock:
-                self._store.put_text(learner, slots)
+                self._check_dated(kept["dated"], "the state")
+                self._store.put_text(learner, kept["slots"])
+                self._dated |= kept["dated"]
         except DataError:
             raise
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
@@ -166,9 +187,9 @@ class Tracker:
                 raise ValueError("this fit has no items; with Elo, tracker(learn_items=True) calibrates them")
             return fitted
         with self._lock:
-            slots = dict(self._store.of("item", SHARED))
-        vectors = np.reshape(list(slots.values()), (len(slots), len(self._store.new["item"])))
-        state = self._layout(LEAST_WIDTH).unpack("item", vectors)
+            slots = self._store.of("item", SHARED)
+        vectors = np.reshape(list(slots.values()), (len(slots), self._store.sizes["item"]))
+        state = self._layout.unpack("item", vectors)
         index = pd.Index(list(slots), dtype="str", name="item")
         names = sorted(state, key=lambda name: name != "difficulty")
         learned = pd.DataFrame({name: state[name].mean(axis=1) for name in names}, index)
@@ -180,63 +201,86 @@ class Tracker:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the tracker and its fit for `eigm.load`. A file is replaced only once the new one is whole."""
         with self._lock:
-            listing = self._store.listing()
+            listing, dated = self._store.listing(), dict(self._dated)
         names, slots = self._store.to_saved(listing)
         fit, arrays = self.fit.to_saved()
-        content = {"fit": fit, "learn_items": self.learn_items, "names": names}
+        content = {"fit": fit, "learn_items": self.learn_items, "names": names, "dated": dated}
         archive.write(path, "tracker", content, arrays | slots)
 
     @classmethod
     def from_saved(cls, fit: Fit, content: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Tracker:
         tracker = cls(fit, learn_items=content["learn_items"])
         tracker._store.put_saved(content["names"], arrays)
+        tracker._dated |= content["dated"]
         return tracker
 
     def __contains__(self, learner: Any) -> bool:
         """Whether the learner has answered."""
-        return learner_of(learner) in self._store.slots["learner"]
+        return learner_of(learner) in self._owners
 
     def __repr__(self) -> str:
-        count = len(self._store.slots["learner"])
+        count = len(self._owners) - 1  # less the shared one
         return f"Tracker of {count:,} learner{'s' * (count != 1)} under {self.fit.model!r}"
 
     @cached_property
     def _fit_digest(self) -> str:
         return archive.digest(*self.fit.to_saved())
 
-    def _layout(self, width: int) -> Layout:
-        if width not in self._layouts:
-            self._layouts[width] = Layout.of(self._model, self._inputs, self._given, width)
-        return self._layouts[width]
-
-    def _owner(self, kind: str, learner: str) -> str:
-        return SHARED if self.learn_items and kind == "item" else learner
+    @in_float64
+    def _step(self, width: int) -> Step:
+        if (key := (self.learn_items, width)) not in self._steps:
+            self._steps[key] = Step(Layout.of(self._model, self._inputs, self._given, width), self._given)
+        return self._steps[key]
 
     def _shown(self, slot: np.ndarray) -> dict[str, float]:
         return dict(zip(self._columns, slot[1 : 1 + len(self._columns)].tolist(), strict=True))
 
-    @in_float64
-    def _step(self, learner: str, y: float, answer: Answer, checked: bool = True) -> dict[str, float]:
-        layout, store = self._layout(answer.width), self._store
-        keys = [
-            (kind, self._owner(kind, learner), label)
-            for kind, labels in answer.labels.items()
-            for label in labels
-        ]
+    def _take(self, learner: Any, correct: float, columns: dict[str, Any]) -> dict[str, float]:
+        """One answer. Each call and look-up here is a measurable share of its cost."""
+        try:
+            ready, pick = self._readers[tuple(columns)]
+            advance, dated = ready(correct, *pick(columns))
+        except (KeyError, TypeError):  # new keywords, or a value that cannot be remembered
+            ready, pick = self._reader(tuple(columns))
+            advance, dated = ready.__wrapped__(correct, *pick(columns))
         with self._lock:
-            vector, places = np.zeros(layout.length), layout.places(answer.labels)
-            vector[: layout.head] = y, *answer.inputs
-            before = vector[layout.head :]
-            for key, place in zip(keys, places, strict=True):
-                before[place] = store.get(*key)
-            after = np.asarray(layout.step(self._given, vector))
-            shown = self._shown(after)
-            if checked and not math.isfinite(sum(shown.values())):
-                raise DataError(NOT_FINITE)
-            if not math.isnan(y):
-                for key, place in zip(keys, places, strict=True):
-                    store.put(*key, after[place].copy())
-        return shown
+            # A learner who is known by this very text needs no tidying.
+            known = type(learner) is str and learner and self._owners.get(learner)
+            own = known or self._owners.get(learner := learner_of(learner), {})
+            if dated and dated != self._dated:
+                self._check_dated(dated, "this answer")
+            row = advance(own, own if self._items is None else self._items)
+            if own and not known:
+                self._owners[learner] = own
+            if dated and correct == correct:
+                self._dated |= dated
+        return row
+
+    def _reader(self, keywords: tuple[str, ...]) -> tuple[Any, Callable[[dict[str, Any]], tuple[Any, ...]]]:
+        """What makes an answer ready from its outcome and the values that the model reads, and what picks those."""
+        spelling = self._keywords.spelling(keywords)
+        names = list(spelling.values())
+
+        @lru_cache(MOST_REMEMBERED, typed=True)
+        def ready(correct: float, *values: Any) -> tuple[Advance, dict[str, bool]]:
+            y, answer = outcome_of(correct), self._keywords.read(dict(zip(spelling, values, strict=False)))
+            return self._prepared(y, answer), answer.dated
+
+        if len(self._readers) >= MOST_SPELLINGS:
+            self._readers.clear()
+        # Given one name, `itemgetter` would return no tuple.
+        pick = itemgetter(*names, *names[: len(names) == 1]) if names else lambda _: ()
+        self._readers[keywords] = ready, pick
+        return ready, pick
+
+    def _prepared(self, y: float, answer: Answer, checked: bool = True) -> Advance:
+        keys = {kind: [key_for(kind, label) for label in labels] for kind, labels in answer.labels.items()}
+        step = self._steps.get((self.learn_items, answer.width)) or self._step(answer.width)
+        return step.prepare([y, *answer.inputs], keys, checked)
+
+    def _check_dated(self, dated: Mapping[str, bool], place: str) -> None:
+        for role, kind in dated.items():
+            check_alike(role, {"the tracker": self._dated.get(role), place: kind})
 
     def _update_batch(self, source: Any) -> pd.DataFrame:
         if isinstance(source, Mapping) and "correct" in source:
@@ -261,19 +305,25 @@ class Tracker:
                 inputs[name] = _widened(inputs[name], width, -1)
         heads = np.column_stack([log.correct, *inputs.values()])
         rows, keys = {}, {}
-        for kind in self._store.slots:
-            rows[kind], *keys[kind] = _slots_in(log, kind, shared=self._owner(kind, "learner") == SHARED)
+        for kind in self._store.sizes:
+            rows[kind], *keys[kind] = _slots_in(log, kind, shared=self.learn_items and kind == "item")
             rows[kind] = _widened(rows[kind], width, 0) if kind == "component" else rows[kind]
         lanes = waves(log, rows["item"]) if self.learn_items else Lanes.of(log.lengths)
+        dated = {role: kind for role, kind in log.dated.items() if role in self._keywords.columns}
         with self._lock:
+            self._check_dated(dated, "the log")
             tables = {kind: self._store.table(kind, *named) for kind, named in keys.items()}
-            shown, tables = self._layout(width).run(self._given, heads, rows, tables, lanes)
+            if len(heads) < FEWEST_SCANNED:
+                shown, tables = self._step(width).run(heads, rows, tables, lanes)
+            else:
+                shown, tables = self._step(width).layout.run(self._given, heads, rows, tables, lanes)
             if not np.isfinite(shown).all():
                 row = log.table.index[log.table_row[~np.isfinite(shown).all(axis=1)].min()]
                 raise DataError(f"row {row}: {NOT_FINITE}")
             if not np.isnan(log.correct).all():
                 for kind, (owners, labels) in keys.items():
                     self._store.put_rows(kind, owners, labels, tables[kind][1:])
+                self._dated |= dated
         return pd.DataFrame(shown[log.answer_of_row], log.index, list(self._columns))
 
 

@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any, NoReturn
 
 import numpy as np
@@ -31,6 +31,7 @@ NUMBER = {
     r"(?:[eE][+-]?[0-9]+)?"
     for mark, group in (".,", ",.")
 }
+NOT_A_DATE = re.compile(rf"{NUMBER['.']}|{NUMBER[',']}|\d\d?:\d\d[^ ]*(?: [a-z.]+)?")  # or a time of day
 
 
 def row_name(label: object) -> str:
@@ -121,6 +122,13 @@ def time(cell: Any) -> float:
     return _one(cell, _times, "a number or a date")
 
 
+def is_date(cell: Any) -> bool:
+    """`holds_dates`, for one cell that `time` has read."""
+    if isinstance(cell, str):
+        return not NOT_A_DATE.fullmatch(cell.strip().lower())
+    return isinstance(cell, date | np.datetime64)
+
+
 def numbers(column: pd.Series) -> np.ndarray:
     """Finite numbers, with NaN for blanks. The column's own cells show which decimal mark it uses."""
     return _checked(column, _convert(column, _numbers_of_text), "is not a finite number")
@@ -165,7 +173,7 @@ def holds_dates(column: pd.Series) -> bool:
         return column.dtype.kind == "M"
     chunks = (tidy(column.iloc[first : first + 1000]) for first in range(0, len(column), 1000))
     filled = (text for chunk in chunks for text in chunk[~chunk.isin(BLANK)])
-    return not re.fullmatch(rf"{NUMBER['.']}|{NUMBER[',']}|\d\d?:\d\d[^ ]*(?: [a-z.]+)?", next(filled, "0"))
+    return is_date(next(filled, "0"))
 
 
 def times(column: pd.Series, dayfirst: bool | None = None) -> np.ndarray:
