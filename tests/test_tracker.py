@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import eigm
 from eigm.api.load import load_fit
 from eigm.api.models import MODELS
-from eigm.core import tracker as tracking
+from eigm.core import slots
 from tests.test_conformance import fitted
 from tests.variants import VARIANTS, sample_log
 
@@ -59,7 +59,7 @@ def test_every_route_gives_the_numbers_of_trace(name, monkeypatch):
 
     early, middle, late = frame[:50], frame[50:100], frame[100:]
     assert_same(fit.tracker(early).update(frame[50:]), expected[50:])
-    monkeypatch.setattr(tracking, "FEWEST_SCANNED", 1)
+    monkeypatch.setattr(slots, "FEWEST_SCANNED", 1)
     scanned = fit.tracker(early)
     assert_same(scanned.update(middle), expected[50:100])
     moved = fit.tracker()
@@ -75,7 +75,7 @@ def test_a_bayesian_fit_averages_the_draws_that_trace_does(model, monkeypatch):
     fit = model().fit(sample_log(), eigm.NUTS(chains=2, warmup=40, draws=40))
     expected = fit.trace(live_log())
     assert_same(one_by_one(fit.tracker(), live_log()), expected)
-    monkeypatch.setattr(tracking, "FEWEST_SCANNED", 1)
+    monkeypatch.setattr(slots, "FEWEST_SCANNED", 1)
     assert_same(fit.tracker().update(live_log()), expected)
 
 

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 Tables = dict[str, Any]  # by kind, one slot's vector to a row
 Given = tuple[Values, Values]  # a fit's draws and constants
 
+FEWEST_SCANNED = 2000  # a shorter batch takes less time one answer after another than a scan takes to compile
+
 
 class Field(NamedTuple):
     name: str

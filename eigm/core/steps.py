@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxlib import xla_client
 
+from eigm.core import slots
 from eigm.core.slots import Given, Layout, Tables
 from eigm.core.translation import Untranslatable, translate
 from eigm.data.lanes import Lanes
@@ -98,17 +99,19 @@ class Step:
 
         return advance
 
-    def run(self, heads: np.ndarray, rows: Tables, tables: Tables, lanes: Lanes) -> tuple[np.ndarray, Tables]:
-        """`Layout.run`, one answer after another."""
-        slots = {(kind, at): row.tobytes() for kind, table in tables.items() for at, row in enumerate(table)}
+    def run(
+        self, given: Given, heads: np.ndarray, rows: Tables, tables: Tables, lanes: Lanes
+    ) -> tuple[np.ndarray, Tables]:
+        """`Layout.run`, which a short batch does one answer after another."""
+        if len(heads) >= slots.FEWEST_SCANNED:
+            return self.layout.run(given, heads, rows, tables, lanes)
+        held = {(kind, at): row.tobytes() for kind, table in tables.items() for at, row in enumerate(table)}
         named = {kind: own.reshape(len(heads), -1).tolist() for kind, own in rows.items()}
         shown = np.empty((len(heads), len(self.layout.columns)))
         for answer in np.argsort(lanes.cell).tolist():
             keys = {kind: [(kind, at) for at in own[answer] if at] for kind, own in named.items()}
-            shown[answer] = [*self.prepare(heads[answer].tolist(), keys, False)(slots, slots).values()]
-        after = {
-            kind: b"".join(slots[kind, at] for at in range(len(table))) for kind, table in tables.items()
-        }
+            shown[answer] = [*self.prepare(heads[answer].tolist(), keys, False)(held, held).values()]
+        after = {kind: b"".join(held[kind, at] for at in range(len(table))) for kind, table in tables.items()}
         return shown, {kind: np.frombuffer(after[kind]).reshape(tables[kind].shape) for kind in tables}
 
     @cached_property

@@ -35,7 +35,6 @@ if TYPE_CHECKING:
     from eigm.core.model import Model
 
 NOT_GIVEN: Any = object()
-FEWEST_SCANNED = 2000  # a shorter batch takes less time one answer after another than a scan takes to compile
 MOST_REMEMBERED = 1 << 14  # answers that are kept ready, for each set of keywords
 MOST_SPELLINGS = 64
 
@@ -313,10 +312,7 @@ class Tracker:
         with self._lock:
             self._check_dated(dated, "the log")
             tables = {kind: self._store.table(kind, *named) for kind, named in keys.items()}
-            if len(heads) < FEWEST_SCANNED:
-                shown, tables = self._step(width).run(heads, rows, tables, lanes)
-            else:
-                shown, tables = self._step(width).layout.run(self._given, heads, rows, tables, lanes)
+            shown, tables = self._step(width).run(self._given, heads, rows, tables, lanes)
             if not np.isfinite(shown).all():
                 row = log.table.index[log.table_row[~np.isfinite(shown).all(axis=1)].min()]
                 raise DataError(f"row {row}: {NOT_FINITE}")
