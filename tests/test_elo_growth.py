@@ -91,7 +91,7 @@ def test_ranks_are_midranks_with_near_ties(groups):
     ratings = np.concatenate(groups) + np.random.default_rng(0).uniform(0, 1e-10, sum(map(len, groups)))
     expected = np.concatenate([(stats.rankdata(group) - 0.5) / len(group) for group in groups])
     np.testing.assert_allclose(
-        rank(ratings, np.array([len(group) for group in groups]), lambda share: share).z, expected
+        rank(ratings, np.array([len(group) for group in groups]), lambda share: share)[0], expected
     )
 
 

@@ -1,7 +1,7 @@
 """Local logistic regression: at each position, the line `a + b z` that fits the nearby observations.
 
-A Gaussian kernel weights the observations' log-likelihoods. They are in order of position, so a window is a run
-of them, and the work is that of the windows however unevenly the observations are spread.
+A Gaussian kernel weights the observations' log-likelihoods. A block's are in order of position, so a window is
+a run of them, and the work is that of the windows however unevenly the observations are spread.
 """
 
 from functools import partial, reduce
@@ -10,28 +10,34 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import Mesh
 
 from eigm.inference.compiled import entry_point
 from eigm.inference.directions import newton
 from eigm.inference.logistic import log_bernoulli
 from eigm.inference.optimise import follow
+from eigm.inference.sharding import add_blocks
 
 KERNEL_REACH = 5.3  # bandwidths; beyond it a weight is below 1e-6
 CHUNK = 1024  # observations summed in one step: enough to hide its overhead, few enough to stay in the cache
 
 
 class Points(NamedTuple):
-    """Observations of `y ~ Bernoulli(sigmoid(a + b z - offset))`, followed by a `CHUNK` or more of padding."""
+    """Observations of `y ~ Bernoulli(sigmoid(a + b z - offset))`, as `[blocks, points]`.
+
+    Each block ends with a `CHUNK` or more of padding.
+    """
 
     z: Any
     offset: Any
     y: Any
     weight: Any
     position: Any
+    ends: Any  # [blocks, positions + 1]: where each position's points begin
 
 
 class Windows(NamedTuple):
-    """One regression to an entry: its kernel, its points `first:last`, and a normal prior on `(a, b)`."""
+    """One regression to an entry: its kernel, its positions `first:last`, and a normal prior on `(a, b)`."""
 
     position: Any
     bandwidth: Any
@@ -48,23 +54,37 @@ class Lines(NamedTuple):
     converged: Any
 
 
-def _sum_window(terms: Any, count: int, line: jax.Array, window: Windows, points: Points) -> jax.Array:
-    """The window's sums of the `count` arrays in `terms(logit, y, z, weight)`."""
+def _sum_window(terms: Any, count: int, line: jax.Array, window: Windows, block: Points) -> jax.Array:
+    """The window's sums in one block of the `count` arrays in `terms(logit, y, z, weight)`."""
+    begin, end = block.ends[window.first], block.ends[window.last]
 
     def add(chunk: Any, sums: Any) -> Any:
-        first = window.first + chunk * CHUNK
-        z, offset, y, weight, position = (lax.dynamic_slice_in_dim(leaf, first, CHUNK) for leaf in points)
+        first = begin + chunk * CHUNK
+        z, offset, y, weight, position = (lax.dynamic_slice_in_dim(leaf, first, CHUNK) for leaf in block[:-1])
         weight = weight * jnp.exp((position - window.position) ** 2 * (-0.5 / window.bandwidth**2))
-        weight = jnp.where(jnp.arange(CHUNK) < window.last - first, weight, 0)
+        weight = jnp.where(jnp.arange(CHUNK) < end - first, weight, 0)
         return jax.tree.map(jnp.add, sums, terms(line[0] + line[1] * z - offset, y, z, weight))
 
     def total() -> jax.Array:
         # Adding whole chunks vectorises, where reducing each chunk does not.
         zeros = (jnp.zeros(CHUNK, line.dtype),) * count
-        sums = lax.fori_loop(0, -((window.first - window.last) // CHUNK), add, zeros)
+        sums = lax.fori_loop(0, -((begin - end) // CHUNK), add, zeros)
         return jnp.stack([reduce(jnp.add, each.reshape(8, -1)).sum() for each in sums])
 
-    return lax.cond(window.first < window.last, total, lambda: jnp.zeros(count, line.dtype))
+    return lax.cond(begin < end, total, lambda: jnp.zeros(count, line.dtype))
+
+
+def _sum_windows(
+    terms: Any, count: int, lines: jax.Array, windows: Windows, points: Points, mesh: Mesh | None
+) -> jax.Array:
+    """`[windows, count]`: each window's sums over all blocks."""
+
+    def of_block(every: Any, block: Points) -> jax.Array:
+        return lax.map(lambda each: _sum_window(terms, count, each[0], each[1], block), every).astype(float)
+
+    # Summing in the points' own precision: float32 is twice as fast, and moves the lines by under 1e-6.
+    narrow = jax.tree.map(lambda a: a.astype(points.z.dtype) if a.dtype == float else a, (lines, windows))
+    return add_blocks(of_block, narrow, points, mesh)
 
 
 def _derivative_terms(
@@ -83,44 +103,52 @@ def _likelihood_terms(
     return (weight * log_bernoulli(logit, y),)
 
 
-@jax.custom_jvp
-def log_likelihood(line: jax.Array, window: Windows, points: Points) -> jax.Array:
-    """One window's weighted log-likelihood at `line = (a, b)`."""
-    return _sum_window(_likelihood_terms, 1, line, window, points)[0]
+@partial(jax.custom_jvp, nondiff_argnums=(3,))
+def log_likelihood(lines: jax.Array, windows: Windows, points: Points, mesh: Mesh | None) -> jax.Array:
+    """The sum of the windows' weighted log-likelihoods, at `lines[windows, 2]`."""
+    return _sum_windows(_likelihood_terms, 1, lines, windows, points, mesh).sum()
 
 
 @log_likelihood.defjvp
-def _log_likelihood_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+def _log_likelihood_jvp(mesh: Mesh | None, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     # A loop whose length is data has no reverse derivative.
-    return log_likelihood(*primals), _sum_window(_derivative_terms, 5, *primals)[:2] @ tangents[0]
+    lines, windows, points = primals
+    slopes = _sum_windows(_derivative_terms, 5, lines, windows, points, mesh)[:, :2]
+    return log_likelihood(lines, windows, points, mesh), jnp.vdot(slopes, tangents[0])
 
 
-def _loss_derivatives(lines: jax.Array, windows: Windows, points: Points) -> tuple[jax.Array, jax.Array]:
+def _loss_derivatives(
+    lines: jax.Array, windows: Windows, points: Points, mesh: Mesh | None
+) -> tuple[jax.Array, jax.Array]:
     """Each window's gradient and Hessian of the negative log posterior."""
-    # Summing in the points' own precision: float32 is twice as fast, and moves the lines by under 1e-6.
-    narrow = jax.tree.map(lambda a: a.astype(points.z.dtype) if a.dtype == float else a, (lines, windows))
-    sums = lax.map(lambda each: _sum_window(_derivative_terms, 5, each[0], each[1], points), narrow).astype(
-        float
-    )
+    sums = _sum_windows(_derivative_terms, 5, lines, windows, points, mesh)
     gradient = windows.prior_precision * (lines - windows.prior_mean) - sums[:, :2]
     hessian = jnp.stack([sums[:, 2:4], sums[:, 3:5]], axis=1) + windows.prior_precision[:, None] * jnp.eye(2)
     return gradient, hessian
 
 
-@partial(entry_point, static_argnums=0)
+@partial(entry_point, static_argnums=(0, 1))
 def fit_lines(
-    optimizer: Any, start: Any, windows: Windows, points: Points, tolerance: Any, max_steps: Any
+    optimizer: Any,
+    mesh: Mesh | None,
+    start: Any,
+    windows: Windows,
+    points: Points,
+    tolerance: Any,
+    max_steps: Any,
 ) -> Lines:
     """Every window's best line with `b >= 0`, by `newton` or by another optax optimiser vmapped over windows."""
     if optimizer is None:
-        return _by_newton(start, windows, points, tolerance, max_steps)
-    points = Points(*(leaf.astype(float) for leaf in points))  # a line search compares nearly equal values
-    information = jnp.diagonal(_loss_derivatives(start, windows, points)[1], axis1=1, axis2=2)
+        return _by_newton(start, windows, points, mesh, tolerance, max_steps)
+    # A line search compares nearly equal values.
+    points = points._replace(z=points.z.astype(float), y=points.y.astype(float))
+    information = jnp.diagonal(_loss_derivatives(start, windows, points, mesh)[1], axis1=1, axis2=2)
 
     def fit(line: jax.Array, window: Windows, information: jax.Array, free: jax.Array) -> Any:
         def loss(line: jax.Array) -> jax.Array:
             penalty = window.prior_precision * (line * free - window.prior_mean) ** 2
-            return penalty.sum() / 2 - log_likelihood(line * free, window, points)
+            alone = jax.tree.map(lambda leaf: leaf[None], (line * free, window))
+            return penalty.sum() / 2 - log_likelihood(alone[0], alone[1], points, mesh)
 
         line, _, steps, converged = follow(optimizer, loss, line, information, tolerance / 100, max_steps)
         return line * free, steps, converged
@@ -128,10 +156,12 @@ def fit_lines(
     # The loss is convex: where the best line slopes down, the best that does not is flat.
     lines = jax.vmap(fit)(start, windows, information, jnp.ones_like(start))[0]
     lines, steps, converged = jax.vmap(fit)(lines, windows, information, (lines >= 0).at[:, 0].set(True))
-    return Lines(lines, _loss_derivatives(lines, windows, points)[1], steps.max(), converged.all())
+    return Lines(lines, _loss_derivatives(lines, windows, points, mesh)[1], steps.max(), converged.all())
 
 
-def _by_newton(start: jax.Array, windows: Windows, points: Points, tolerance: Any, max_steps: Any) -> Lines:
+def _by_newton(
+    start: jax.Array, windows: Windows, points: Points, mesh: Mesh | None, tolerance: Any, max_steps: Any
+) -> Lines:
     rule, reach = newton(), jnp.stack([1.0, jnp.abs(points.z).max().astype(float)])
 
     def improve(line: jax.Array, gradient: jax.Array, hessian: jax.Array) -> jax.Array:
@@ -145,7 +175,7 @@ def _by_newton(start: jax.Array, windows: Windows, points: Points, tolerance: An
     def step(carry: Lines) -> Lines:
         lines, running = carry.coefficients, ~carry.converged
         open_windows = windows._replace(last=jnp.where(running, windows.last, windows.first))
-        gradient, hessian = _loss_derivatives(lines, open_windows, points)
+        gradient, hessian = _loss_derivatives(lines, open_windows, points, mesh)
         moved = jnp.where(running[:, None], jax.vmap(improve)(lines, gradient, hessian), lines)
         # Newton's error after a step is under half the mean square by which it moved the logits.
         change = moved - lines

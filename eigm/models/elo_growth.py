@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import lax
-from scipy.special import expit, logit, ndtri
+from scipy.special import logit, ndtri
 
 from eigm.core.estimation import boundary_warning
 from eigm.core.fit import Fit, counts_of
@@ -21,13 +20,11 @@ from eigm.core.params import Normal, Values
 from eigm.core.rows import Context, Input, Row, encode
 from eigm.core.settings import encode_setting, scipy_distribution
 from eigm.core.tracing import State
-from eigm.data.lanes import pad
 from eigm.data.read import Source, read
 from eigm.data.responses import Responses
 from eigm.errors import listed
 from eigm.inference import local
 from eigm.inference.compiled import in_float64
-from eigm.inference.logistic import log_bernoulli_of
 from eigm.inference.methods import MAP, ML, Method, PointEstimate
 from eigm.models import ranks
 from eigm.models.elo import NEEDS_DIFFICULTIES, elo_step
@@ -95,34 +92,27 @@ class EloGrowth(Model):
         flat = isinstance(method, ML) or self.priors == "flat"
         cohort, priors, start, k, bandwidths, settings = self._set_up(log, method, flat, seed)
         before, after = cohort.ratings(start, k)
-        ranking = cohort.rank(before, bandwidths, self.quantile)
+        z, knots = cohort.rank(before, bandwidths, self.quantile)
+        del before  # before the points take their memory
         elo_curve, windows = cohort.windows(after, bandwidths, priors)
-        points = cohort.with_z(ranking.z)
+        points = cohort.points(z, windows)
         lines = cohort.fit(cohort.rough_curve(elo_curve, windows, points), windows, points, method)
         on_curve = cohort.log_likelihood(lines.coefficients, points)
 
-        count = cohort.iterations
-        someone_left = np.r_[cohort.n[1:], 0][:count] < cohort.n[:count]
-        ranked_again = None
-        if someone_left.any():
-            ratings = after[: cohort.ends[count]][np.repeat(someone_left, cohort.n[:count])]
-            ranked_again = ranks.rank(ratings, cohort.n[:count][someone_left], self.quantile)
-        constants = ranks.lookup_tables(ranking, ranked_again, someone_left) | {"iterations": np.array(count)}
+        count, again = cohort.iterations, cohort.rank_again(after, self.quantile)
+        constants = ranks.lookup_tables(knots, again, cohort.someone_left) | {"iterations": np.array(count)}
         context = Context({"iteration": pd.RangeIndex(1, count + 1)}, constants)
 
         lines = local.Lines(*map(np.asarray, lines))
         curve, total = lines.coefficients[:count], float(on_curve)
-        if ranked_again is not None and count < len(cohort.n):
-            last = curve[-1, 0] + curve[-1, 1] * ranked_again.z[-cohort.n[count - 1] :][: cohort.n[count]]
-            past = slice(cohort.ends[count], log.size)
-            p = expit(cohort.ratings(last, k, since=count)[0] - cohort.points.offset[past])
-            total += float(log_bernoulli_of(p, cohort.points.y[past], np).sum())
+        if again is not None and count < len(cohort.n):
+            total += cohort.log_likelihood_past_curve(curve[-1], after, again, k)
 
         table = {"mean": curve[:, 0], "sd": curve[:, 1], "n": cohort.n[:count]}
         scalars = {name: np.array([value], float) for name, value in settings.items()}
         draws = {name: np.r_[table[name], table[name][-1]][None] for name in ("mean", "sd")} | scalars
 
-        first = cohort.points.y[: cohort.n[0]]
+        first = cohort.first_answers[1]
         unbounded = ["start (every first answer is the same)"] if first.min() == 1 or first.max() == 0 else []
         unbounded += [
             f"mean of iteration {t + 1}" for t in np.flatnonzero(lines.hessian[:count, 0, 0] < NO_INFORMATION)
@@ -148,30 +138,29 @@ class EloGrowth(Model):
         }
 
     def _set_up(self, log: Responses, method: PointEstimate, flat: bool, seed: int) -> tuple[Any, ...]:
-        cohort = Cohort.of(log, encode(log, self.inputs(Context()), Context())["difficulty"])
+        cohort = Cohort.of(log, lambda part: encode(part, self.inputs(Context()), Context())["difficulty"])
         priors = self._priors(flat)
         start, k, bandwidth = cohort.start(priors), self.k, self.bandwidth
         if k is None or bandwidth is None:
-            fold = log.shuffled_learners(seed)[cohort.answer] % FOLDS
+            fold = log.shuffled_learners(seed)[log.starts[:-1]] % FOLDS
             k, bandwidth = self._choose(cohort, fold, start, not flat)
         settings = {"start": start, "k": k, "bandwidth": bandwidth}
         return cohort, priors, start, float(k), cohort.bandwidths(bandwidth, not flat), settings
 
     def _choose(self, cohort: Cohort, fold: np.ndarray, start: float, widen: bool) -> tuple[float, float]:
         """The `k` and `bandwidth` under which each fold's answers are best predicted by the other folds' curve."""
+        splits = [(cohort.weights(fold != each), cohort.weights(fold == each)) for each in range(FOLDS)]
 
         def score(k: float, bandwidth: float) -> float:
             before, after = cohort.ratings(start, k)
             bandwidths = cohort.bandwidths(bandwidth, widen)
-            z = cohort.rank(before, bandwidths, self.quantile).z
+            z = cohort.rank(before, bandwidths, self.quantile)[0]
             curve, windows = cohort.windows(after, bandwidths, self._priors(flat=False))
-            points, total = cohort.with_z(z), 0.0
-            for held_out in range(FOLDS):
-                weight = pad(fold != held_out, len(points.weight))
-                curve = np.asarray(
-                    cohort.fit(curve, windows, points._replace(weight=weight), MAP()).coefficients
-                )
-                total += float(cohort.log_likelihood(curve, points._replace(weight=points.weight & ~weight)))
+            points, total = cohort.points(z, windows), 0.0
+            for weights in splits:
+                kept, held_out = (points._replace(weight=weight) for weight in weights)
+                curve = np.asarray(cohort.fit(curve, windows, kept, MAP()).coefficients)
+                total += float(cohort.log_likelihood(curve, held_out))
             return total
 
         k, bandwidth = self.k or USUAL_K, self.bandwidth or USUAL_BANDWIDTH
@@ -191,18 +180,15 @@ class EloGrowth(Model):
         lines, windows = jax.tree.map(
             lambda leaf: leaf[: cohort.iterations], cohort.windows(after, bandwidths, priors)
         )
-        data = {
-            "windows": windows,
-            "points": cohort.with_z(cohort.rank(before, bandwidths, self.quantile).z, float),
-        }
+        z = cohort.rank(before, bandwidths, self.quantile, float)[0]
+        data = {"windows": windows, "points": replace(cohort, mesh=None).points(z, windows)}
 
         def as_lines(params: Values) -> jax.Array:
             return jnp.stack([params["mean"], params["sd"]], axis=1)
 
         def log_likelihood(params: Values, data: Any) -> jax.Array:
             data = jax.tree.map(jnp.asarray, data)
-            each = (as_lines(params), data["windows"])
-            return lax.map(lambda each: local.log_likelihood(*each, data["points"]), each).sum()
+            return local.log_likelihood(as_lines(params), data["windows"], data["points"], None)
 
         def log_prior(params: Values) -> jax.Array:
             return (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -10,19 +10,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax.sharding import Mesh
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit
 
+from eigm.core.blocks import aligned_zeros, parts_of, shared_mesh
 from eigm.core.params import Normal
+from eigm.core.tracing import BLOCK_ANSWERS
 from eigm.data.lanes import pad, round_up
-from eigm.data.responses import Responses, stable_order
+from eigm.data.processes import Processes
+from eigm.data.responses import Responses
 from eigm.inference import local
 from eigm.inference.compiled import entry_point
-from eigm.inference.logistic import log_bernoulli
+from eigm.inference.logistic import log_bernoulli, log_bernoulli_of
 from eigm.inference.methods import MAP, PointEstimate
-from eigm.models.elo import elo_step
-from eigm.models.ranks import Quantile, Ranking, rank
+from eigm.inference.sharding import add_blocks, in_threads, mesh_for, put_own
+from eigm.models.iterations import ByIteration
+from eigm.models.ranks import Knots, Quantile, rank_blocks
 
 LEAST_LEARNERS = 10  # the curve ends at the last iteration that this many reach
 ENOUGH_LEARNERS = 50  # with priors, the kernel widens where fewer remain
@@ -31,27 +35,30 @@ PRIOR_SCALES = {"start": 2.0, "mean": 2.0, "sd": 1.0}
 
 # For "start", "mean" or "sd", a prior in place of the default, which is centred on plain Elo's value.
 Priors = Mapping[str, Normal | None]
+Ratings = tuple[np.ndarray, ...]  # one array for each part of a cohort, by iteration
 
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """A log by iteration. Learners are in order of length, so those at an iteration are the first `n` of them."""
+    """A log by iteration, in blocks of whole learners."""
 
-    n: np.ndarray  # [iterations]
-    answer: np.ndarray  # each answer's position in the log
-    points: local.Points  # without z
+    parts: list[ByIteration]  # this process's blocks, less any empty ones at the end
+    sizes: np.ndarray  # [blocks, iterations]: the learners in every process's blocks
+    processes: Processes
+    mesh: Mesh | None
 
     @classmethod
-    def of(cls, log: Responses, difficulty: np.ndarray) -> Cohort:
-        lengths = log.lengths
-        n = np.cumsum(np.bincount(lengths)[::-1])[::-1][1:]
-        iteration = np.repeat(np.arange(len(n), dtype=np.int32), n)
-        seat = np.arange(log.size) - np.repeat(np.cumsum(n) - n, n)
-        answer = log.starts[stable_order(len(n) - lengths)][seat] + iteration
-        columns = difficulty[answer], log.correct[answer], np.ones(log.size, bool), iteration
-        return cls(
-            n, answer, local.Points(None, *(pad(each, round_up(log.size + local.CHUNK)) for each in columns))
-        )
+    def of(cls, log: Responses, difficulty: Callable[[Responses], np.ndarray]) -> Cohort:
+        count, runs = parts_of(log, BLOCK_ANSWERS)
+        parts = list(in_threads(lambda run: ByIteration.of(run, difficulty(run)), runs))
+        longest = log.processes.max(max(len(part.n) for part in parts))
+        sizes = log.processes.concatenate(pad(np.array([pad(part.n, longest) for part in parts]), count))
+        return cls(parts, sizes, log.processes, shared_mesh(log.processes) or mesh_for(count))
+
+    @cached_property
+    def n(self) -> np.ndarray:
+        """The learners at each iteration."""
+        return self.sizes.sum(axis=0)
 
     @cached_property
     def iterations(self) -> int:
@@ -59,13 +66,19 @@ class Cohort:
         return int((self.n >= min(LEAST_LEARNERS, self.n[0])).sum())
 
     @cached_property
-    def ends(self) -> np.ndarray:
-        """Where each iteration's answers begin, and at the end their number."""
-        return np.r_[0, np.cumsum(self.n)]
+    def someone_left(self) -> np.ndarray:
+        """Whether each iteration of the curve is some learner's last."""
+        return (np.r_[self.n[1:], 0] < self.n)[: self.iterations]
+
+    @cached_property
+    def first_answers(self) -> np.ndarray:
+        """`[2, learners]`: their difficulties and outcomes."""
+        own = [np.stack([part.difficulty[: part.n[0]], part.y[: part.n[0]]]) for part in self.parts]
+        return np.hstack(self.processes.gather(np.hstack(own)))
 
     def start(self, priors: Priors) -> float:
         """The one ability that best explains all first answers."""
-        difficulty, y = self.points.offset[: self.n[0]], self.points.y[: self.n[0]]
+        difficulty, y = self.first_answers
         centre, scale = _prior(priors, "start", difficulty.mean())
         ability = difficulty.mean()
         for _ in range(200):
@@ -76,66 +89,107 @@ class Cohort:
                 break
         return float(ability)
 
-    def ratings(self, start: Any, k: float, since: int = 0) -> tuple[np.ndarray, np.ndarray]:
-        """Elo before and after each answer, by iteration. `start` holds the ratings before iteration `since`."""
-        # Each step moves up to `width` learners of one iteration.
-        width = min(1024, 4 ** (int(self.ends[-1] // len(self.n)).bit_length() + 1 >> 1))
-        steps = -(-self.n[since:] // width)
-        seat = width * (np.arange(steps.sum()) - np.repeat(np.cumsum(steps) - steps, steps))
-        moves = pad(
-            np.stack([seat, seat + np.repeat(self.ends[since:-1], steps)], axis=1), round_up(len(seat), 64)
-        )
-        rating = pad(np.full(self.n[since], start), round_up(self.n[0] + width))
-        both = _run_elo(width, rating, moves, len(seat), self.points.offset, self.points.y, k)
-        return np.asarray(both[0])[self.ends[since] : self.ends[-1]], np.asarray(both[1])[
-            self.ends[since] : self.ends[-1]
-        ]
+    def ratings(self, start: float, k: float) -> tuple[Ratings, Ratings]:
+        """Elo before and after each answer."""
+        before, after = zip(*in_threads(lambda part: part.ratings(start, k), self.parts), strict=True)
+        return before, after
 
-    def with_z(self, z: np.ndarray, dtype: Any = np.float32) -> local.Points:
-        points = self.points._replace(offset=self.points.offset.astype(dtype), y=self.points.y.astype(dtype))
-        return points._replace(z=pad(z.astype(dtype), len(points.y)))
+    def _blank(self, dtype: Any) -> np.ndarray:
+        room = round_up(self.sizes.sum(axis=1).max() + local.CHUNK)
+        return aligned_zeros((len(self.sizes) // self.processes.count, room), dtype)
+
+    def points(self, z: np.ndarray, windows: local.Windows) -> local.Points:
+        """The answers with the `z` from `rank`, on the cohort's devices."""
+        offset, y, weight, position = map(self._blank, (z.dtype, z.dtype, bool, np.int32))
+        ends = np.zeros((len(z), round_up(max(windows.last.max() + 1, len(windows.last)))), int)
+
+        def fill(b: int) -> None:
+            part, size = self.parts[b], self.parts[b].ends[-1]
+            offset[b, :size], y[b, :size], weight[b, :size] = part.difficulty[:size], part.y[:size], True
+            position[b, :size] = np.repeat(np.arange(len(part.n), dtype=np.int32), part.n)
+            ends[b] = part.ends.take(np.arange(ends.shape[1]), mode="clip")
+
+        list(in_threads(fill, range(len(self.parts))))
+        return put_own(local.Points(z, offset, y, weight, position, ends), self.mesh)
+
+    def weights(self, kept: np.ndarray) -> Any:
+        """The points' weights where only the `kept[learners]` of this process count."""
+        weight = self._blank(bool)
+        own = np.split(kept, np.cumsum([part.n[0] for part in self.parts]))
+        for row, part, its_learners in zip(weight, self.parts, own, strict=False):
+            row[: part.ends[-1]] = part.spread(its_learners)
+        return put_own(weight, self.mesh)
 
     def bandwidths(self, bandwidth: float, widen: bool) -> np.ndarray:
         n = self.n[: self.iterations]
         return bandwidth * np.sqrt(np.maximum(1, widen * ENOUGH_LEARNERS / n))
 
-    def rank(self, ratings: np.ndarray, bandwidths: np.ndarray, quantile: Quantile) -> Ranking:
-        """The ranking at every iteration that some window reaches, and at least one past the curve."""
+    def rank(
+        self, before: Ratings, bandwidths: np.ndarray, quantile: Quantile, dtype: Any = np.float32
+    ) -> tuple[np.ndarray, Knots]:
+        """`z[blocks, points]` and the knots at every iteration that some window reaches, and one past the curve."""
         reached = np.max(np.arange(self.iterations) + local.KERNEL_REACH * bandwidths)
-        sizes = self.n[: max(int(reached), self.iterations) + 1]
-        return rank(ratings[: sizes.sum()], sizes, quantile)
+        z, sizes = self._blank(dtype), self.sizes[:, : max(int(reached), self.iterations) + 1]
+        return z, rank_blocks(before, sizes, quantile, self.processes, z)
+
+    def rank_again(self, after: Ratings, quantile: Quantile) -> Knots | None:
+        """The knots after the answer, at the iterations where someone left."""
+        left, count = self.someone_left, self.iterations
+        if not left.any():
+            return None
+        chosen = (np.repeat(left[: len(part.n)], part.n[:count]) for part in self.parts)
+        ratings = [own[: len(mask)][mask] for own, mask in zip(after, chosen, strict=True)]
+        return rank_blocks(ratings, self.sizes[:, :count][:, left], quantile, self.processes)
+
+    def _mean_and_spread(self, after: Ratings) -> np.ndarray:
+        """`[iterations, 2]`, of plain Elo."""
+        count, centre = self.iterations, self.processes.max(after[0][0])
+
+        def sums(b: int) -> np.ndarray:
+            ends = self.parts[b].ends[: count + 1]
+            centred = after[b][: ends[-1]] - centre
+            return pad(
+                np.stack([np.add.reduceat(each, ends[:-1]) for each in (centred, centred**2)], 1), count
+            )
+
+        mean, square = self.processes.sum(sum(in_threads(sums, range(len(after))))).T / self.n[:count]
+        return np.stack([mean + centre, np.sqrt(np.maximum(square - mean**2, 0))], axis=1)
 
     def windows(
-        self, after: np.ndarray, bandwidths: np.ndarray, priors: Priors
+        self, after: Ratings, bandwidths: np.ndarray, priors: Priors
     ) -> tuple[np.ndarray, local.Windows]:
         """A line to start from at each iteration, which is plain Elo's mean and spread, and its window."""
-        n, position = self.n[: self.iterations], np.arange(self.iterations, dtype=float)
-        centred = after[: n.sum()] - after[0]
-        mean, square = (np.add.reduceat(power, self.ends[: len(n)]) / n for power in (centred, centred**2))
-        start = np.stack([mean + after[0], np.sqrt(np.maximum(square - mean**2, 0))], axis=1)
+        start, position = self._mean_and_spread(after), np.arange(self.iterations)
         centre, scale = np.empty((2, *start.shape))
         for i, name in enumerate(("mean", "sd")):
             centre[:, i], scale[:, i] = _prior(priors, name, start[:, i])
         reach = np.minimum(local.KERNEL_REACH * bandwidths, len(self.n)).astype(int)
-        first, last = (
-            self.ends[np.clip(np.arange(len(n)) + side, 0, len(self.n))] for side in (-reach, reach + 1)
-        )
+        first, last = (np.clip(position + side, 0, len(self.n)) for side in (-reach, reach + 1))
         size = round_up(self.iterations)
-        fields = (position, 0), (bandwidths, 1), (first, 0), (last, 0), (centre, 0), (scale**-2, 1)
+        fields = (
+            (position.astype(float), 0),
+            (bandwidths, 1),
+            (first, 0),
+            (last, 0),
+            (centre, 0),
+            (scale**-2, 1),
+        )
         return pad(start, size), local.Windows(*(pad(field, size, fill) for field, fill in fields))
 
     def fit(
         self, start: np.ndarray, windows: local.Windows, points: local.Points, method: PointEstimate
     ) -> local.Lines:
         """The padded curve. It is computed in the background until its arrays are read."""
-        return local.fit_lines(method.optimizer, start, windows, points, method.tolerance, method.max_steps)
+        return local.fit_lines(
+            method.optimizer, self.mesh, start, windows, points, method.tolerance, method.max_steps
+        )
 
     def rough_curve(self, start: np.ndarray, windows: local.Windows, points: local.Points) -> np.ndarray:
         """A start that saves passes over the windows: each iteration fitted alone, and then smoothed."""
         count = self.iterations
         alone = windows._replace(
-            first=pad(self.ends[:count], len(start)),
-            last=pad(self.ends[1 : count + 1], len(start)),
+            first=pad(np.arange(count), len(start)),
+            last=pad(np.arange(count) + 1, len(start)),
             prior_precision=np.full_like(start, 0.3),
         )
         curve, hessian = (
@@ -148,7 +202,18 @@ class Cohort:
 
     def log_likelihood(self, curve: Any, points: local.Points) -> jax.Array:
         """That of the answers up to the end of the curve, under `mean + sd z`."""
-        return _on_curve(curve, self.iterations, points)
+        return _on_curve(self.mesh, curve, self.iterations, points)
+
+    def log_likelihood_past_curve(self, line: np.ndarray, after: Ratings, again: Knots, k: float) -> float:
+        """That of the later answers, under plain Elo from the abilities that the last `line` gives."""
+        count, last, total = self.iterations, slice(again.ends[-2], None), 0.0
+        for part, own in zip(self.parts, after, strict=True):
+            if len(part.n) > count:
+                z = np.interp(own[part.ends[count - 1] :][: part.n[count]], again.rating[last], again.z[last])
+                past = slice(part.ends[count], part.ends[-1])
+                p = expit(part.ratings(line[0] + line[1] * z, k, since=count)[0] - part.difficulty[past])
+                total += float(log_bernoulli_of(p, part.y[past], np).sum())
+        return float(self.processes.sum(total))
 
 
 def _prior(priors: Priors, name: str, default_centre: Any) -> Normal:
@@ -157,35 +222,11 @@ def _prior(priors: Priors, name: str, default_centre: Any) -> Normal:
     return priors[name] or Normal(default_centre, FLAT_SCALE)
 
 
-@entry_point
-def _on_curve(curve: Any, iterations: Any, points: local.Points) -> jax.Array:
-    curve = curve.astype(points.z.dtype)
-    logit = curve[points.position, 0] + curve[points.position, 1] * points.z - points.offset
-    return jnp.where(points.weight & (points.position < iterations), log_bernoulli(logit, points.y), 0).sum(
-        dtype=float
-    )
-
-
 @partial(entry_point, static_argnums=0)
-def _run_elo(
-    width: int, rating: Any, moves: Any, count: Any, difficulty: Any, y: Any, k: Any
-) -> tuple[Any, Any]:
-    """Ratings before and after each answer. A move names the first of `width` learners and of their answers.
+def _on_curve(mesh: Mesh | None, curve: Any, iterations: Any, points: local.Points) -> jax.Array:
+    def of_block(curve: jax.Array, block: local.Points) -> jax.Array:
+        logit = curve[block.position, 0] + curve[block.position, 1] * block.z - block.offset
+        counted = block.weight & (block.position < iterations)
+        return jnp.where(counted, log_bernoulli(logit, block.y), 0).sum(dtype=float)
 
-    A move may run past its iteration. What it then writes belongs to learners who have left, or to answers that
-    a later move writes again.
-    """
-    read, write = (
-        partial(lax.dynamic_slice_in_dim, slice_size=width),
-        partial(lax.dynamic_update_slice_in_dim, axis=0),
-    )
-
-    def step(i: Any, carry: Any) -> Any:
-        (rating, before, after), (seat, answer) = carry, moves[i]
-        before = write(before, read(rating, seat), answer)
-        after = write(
-            after, elo_step(read(before, answer), read(difficulty, answer), read(y, answer), k), answer
-        )
-        return write(rating, read(after, answer), seat), before, after
-
-    return lax.fori_loop(0, count, step, (rating, jnp.zeros_like(y), jnp.zeros_like(y)))[1:]
+    return add_blocks(of_block, curve.astype(points.z.dtype), points, mesh)
