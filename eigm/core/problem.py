@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from eigm.core import params as scales
-from eigm.core.blocks import parts_of, stack
+from eigm.core.blocks import join_stacks, parts_of, shared_mesh, stack
 from eigm.core.coordinates import Params
 from eigm.core.effects import Placement, WithEffects
 from eigm.core.params import Values, static
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Problem:
-    """Everything that a fit computes with. Only `model`, which holds no numbers, and `mesh` are static.
+    """Everything that a fit computes with. Its static fields hold no numbers.
 
     The vector `x` holds the whitened parameters in order of name. When the problem is `variational`, each
     unit's whitened centre and spread follow.
@@ -48,9 +49,12 @@ class Problem:
         blocks = packed(model, log, context)
         flat = flat or model.priors == "flat"
         params = scales.with_priors(model.parameters(log, context, flat), "flat" if flat else model.priors)
-        return cls(
-            Params.of(params, context.labels), dict(context.constants), blocks, model=model.structure
-        ), context
+        numbers = Params.of(params, context.labels), dict(context.constants)
+        if (mesh := shared_mesh(log.processes)) is not None:
+            # Processes that set out from different numbers would each take their own path.
+            checksum = zlib.crc32(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(numbers)))
+            log.processes.require_same(checksum, "the checksum of the model's set-up")
+        return cls(*numbers, blocks, model=model.structure, mesh=mesh), context
 
     def on_device(self) -> Problem:
         """The problem in the devices' memory, with several blocks shared among several devices."""
@@ -207,4 +211,6 @@ def surrogate(x: jax.Array, problem: Problem) -> Callable[[jax.Array], jax.Array
 def packed(model: Model, log: Responses, context: Context) -> Block:
     """The log as a stack of blocks."""
     count, parts = parts_of(log, BLOCK_ANSWERS)
-    return stack(in_threads(lambda part: model.pack(part, context), parts), count)
+    own = stack(in_threads(lambda part: model.pack(part, context), parts), count)
+    mesh = shared_mesh(log.processes)
+    return own if mesh is None else join_stacks(own, count, log.processes, mesh)
