@@ -1,5 +1,7 @@
 """`eigm trace`."""
 
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,12 +43,37 @@ def trace(
     if learners:
         write(fitted.learners(log, earlier).reset_index(), output)
     else:
-        write(log.beside(fitted.trace(log, earlier, smooth=smooth)), output)
+        _write_as_traced(fitted, log, earlier, smooth, output)
+
+
+def _write_as_traced(fitted: Any, log: Any, earlier: Any, smooth: bool, output: Path | None) -> None:
+    from eigm.core.tracing import each_block
+    from eigm.data.output import write_parts
+    from eigm.data.streaming import rows_with_results
+    from eigm.inference import progress
+
+    whole = log if earlier is None else log.after(earlier)
+    blocks = each_block(partial(fitted.trace_answers, smooth=smooth), whole)
+
+    def parts() -> Iterator[Any]:
+        done = 0
+        for part in rows_with_results(log, whole.answer_of_row, blocks):
+            yield part
+            if output is not None:
+                progress.report(f"{(done := done + len(part)):,} of {len(log):,} rows")
+
+    with progress.showing("Tracing"):
+        write_parts(parts(), output, log.table, len(log))
+    _say_written(len(log), output)
 
 
 def write(table: Any, output: Path | None) -> None:
     from eigm.data.output import write_table
 
     write_table(table, output)
+    _say_written(len(table), output)
+
+
+def _say_written(rows: int, output: Path | None) -> None:
     if output is not None:
-        say(f"wrote {len(table):,} rows to {output}")
+        say(f"wrote {rows:,} rows to {output}")

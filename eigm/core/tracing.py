@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from eigm.core.rows import Row, labels_in
 from eigm.data.lanes import WIDEST, Lanes, round_up
 from eigm.data.responses import Responses, pair_codes
 from eigm.inference.compiled import entry_point
+from eigm.inference.sharding import in_threads
 
 if TYPE_CHECKING:
     from eigm.core.model import Stepper
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 # By kind of slot ("learner", "skill", "item" or "component"), the arrays kept for the slot that a row names.
 State = dict[str, dict[str, Any]]
 Block = dict[str, Any]
+Columns = dict[str, np.ndarray]
 
 BLOCK_ANSWERS = 1 << 20
 
@@ -135,6 +137,25 @@ def average_over_draws(function: Any, draws: Values) -> Row:
 @partial(entry_point, static_argnums=0)
 def _scan_draws(model: Stepper, draws: Values, constants: Values, block: Block) -> Row:
     return average_over_draws(lambda draw: scan(model, constants | draw, block), draws)
+
+
+def each_block(function: Callable[[Responses], Columns], log: Responses) -> Iterator[Columns]:
+    """`function` of each run of whole learners, in order, worked out on all cores a few runs ahead."""
+    return in_threads(function, log.blocks(BLOCK_ANSWERS))
+
+
+def by_blocks(function: Callable[[Responses], Columns], log: Responses) -> Columns:
+    """`each_block`, as whole columns."""
+    if log.size <= BLOCK_ANSWERS:
+        return function(log)
+    whole: Columns = {}
+    done = 0
+    for block in each_block(function, log):
+        whole = whole or {name: np.empty(log.size, column.dtype) for name, column in block.items()}
+        for name, column in block.items():
+            whole[name][done : done + len(column)] = column
+        done += len(column)
+    return whole
 
 
 def trace(

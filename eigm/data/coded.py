@@ -10,6 +10,7 @@ import pyarrow as pa
 from eigm.data.labels import Labels
 
 SEARCHED_AT_ONCE = 1 << 18
+SLAB_ROWS = 1 << 20
 MARK = "coded text"  # the name of its categories, which tells it from a user's own categorical column
 
 
@@ -90,14 +91,28 @@ def spelled(column: pd.Series) -> pd.Series:
 
 def rows_of(frame: pd.DataFrame, positions: np.ndarray) -> pd.DataFrame:
     """Some rows, spelled out."""
-    if len(positions):  # Arrow joins all of a column's chunks before it takes from them
-        first = int(positions.min())
-        frame, positions = frame.iloc[first : int(positions.max()) + 1], positions - first
-    rows = frame.take(positions)
+    rows = _taken(frame, positions)
     for position, (_, column) in enumerate(rows.items()):
         if is_coded(column):
             rows.isetitem(position, spelled(column).array)
     return rows
+
+
+def _taken(frame: pd.DataFrame, positions: np.ndarray) -> pd.DataFrame:
+    """`frame.take`. Arrow joins all of a column's chunks to take from them, so it is shown a slab at a time."""
+    if len(frame) <= SLAB_ROWS or 2 * len(positions) > len(frame):
+        return frame.take(positions)
+    slab = positions // SLAB_ROWS
+    order = np.argsort(slab.astype(np.uint16), kind="stable")
+    shares = np.split(positions[order] % SLAB_ROWS, np.cumsum(np.bincount(slab))[:-1])
+    taken = [
+        frame.iloc[at * SLAB_ROWS : (at + 1) * SLAB_ROWS].take(own)
+        for at, own in enumerate(shares)
+        if len(own)
+    ]
+    back = np.empty_like(order)
+    back[order] = np.arange(len(order))
+    return pd.concat(taken or [frame.iloc[:0]]).take(back)
 
 
 def one_below_another(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:

@@ -5,16 +5,21 @@ import os
 import shutil
 import sys
 import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from eigm.data import cells, coded
 from eigm.data.roles import LABEL_ROLES, candidates
 from eigm.data.tables import with_distinct_headers
+from eigm.data.threads import each_column
 
 SHEET_ROWS, SHEET_COLUMNS, CELL_LETTERS = 1_048_576, 16_384, 32_767
 # What a spreadsheet would run. Apostrophes already there count, so that the escape can be undone.
@@ -51,36 +56,43 @@ def write_table(table: pd.DataFrame, path: str | os.PathLike[str] | None) -> Non
 
     A further `.gz` compresses it. Without a path, or with `-`, CSV goes to standard output.
     """
+    write_parts([table], path, table, len(table))
+
+
+def write_parts(
+    parts: Iterable[pd.DataFrame], path: str | os.PathLike[str] | None, source: pd.DataFrame, rows: int
+) -> None:
+    """`write_table` for a table that comes in parts. `source` holds the whole of each column of text."""
     if path is None or os.fspath(path) == "-":
-        return _write_text(table, sys.stdout.buffer)
+        return _write_text(parts, sys.stdout.buffer)
     name = Path(path).name.lower()
     suffix = Path(name.removesuffix(".gz")).suffix
     if suffix in (".xls", ".xlsb", ".xlsm", ".ods", ".feather", ".json", ".zip"):
         raise ValueError(f"cannot write {suffix} files; use .csv, .tsv, .parquet or .xlsx")
+    if suffix == ".xlsx":
+        _check_sheet(rows, source.shape[1])
+    if suffix in (".xlsx", ".parquet", ".pq"):
+        parts = map(partial(_typed, kinds=_number_kinds(source)), parts)
     write = _WRITERS.get(suffix, _write_text)
     with replacing(path) as stream:
         if not name.endswith(".gz"):
-            return write(table, stream)
+            return write(parts, stream)
         with gzip.GzipFile("", "wb", 6, stream, mtime=0) as packed:
-            return write(table, packed)
+            return write(parts, packed)
 
 
-def escaped(table: pd.DataFrame) -> pd.DataFrame:
+def _escaped(text: pd.Series) -> pd.Series:
     """With an apostrophe before any text that a spreadsheet would take for a formula."""
-
-    def escape(text: pd.Series) -> pd.Series:
-        risky = text.str.match(_FORMULA)
-        if not risky.any():
-            return text
-        return text.mask(
-            risky & ~text.str.fullmatch(r"[+-]?(?:[0-9]+\.?[0-9]*(?:[eE][+-]?[0-9]+)?)|-"), "'" + text
-        )
-
-    return _each_text(table, escape)
+    risky = text.str.match(_FORMULA)
+    if not risky.any():
+        return text
+    return text.mask(
+        risky & ~text.str.fullmatch(r"[+-]?(?:[0-9]+\.?[0-9]*(?:[eE][+-]?[0-9]+)?)|-"), "'" + text
+    )
 
 
 def unescaped(table: pd.DataFrame) -> pd.DataFrame:
-    """The inverse of `escaped`."""
+    """Less the apostrophes that writing put before formulas."""
 
     def unescape(text: pd.Series) -> pd.Series:
         return text.str.replace(f"^'({_FORMULA})", r"\1", regex=True)
@@ -97,48 +109,91 @@ def _text_positions(table: pd.DataFrame) -> list[int]:
     return [position for position, kind in enumerate(table.dtypes) if kind.kind in "OUS"]
 
 
-def _each_text(table: pd.DataFrame, change: Callable[[pd.Series], pd.Series]) -> pd.DataFrame:
-    table = table.set_axis(change(cells.as_text(table.columns.to_flat_index().to_series())).array, axis=1)
+def _headers(table: pd.DataFrame) -> pd.Series:
+    return cells.as_text(table.columns.to_flat_index().to_series())
+
+
+def _number_kinds(table: pd.DataFrame) -> dict[str, str | None]:
+    """By header, the type for numbers that were read from a file as text. Labels stay text."""
+    kinds: dict[str, str | None] = {}
     for position in _text_positions(table):
-        table.isetitem(position, change(cells.as_text(table.iloc[:, position])).array)
+        name, column, kind = _headers(table).iloc[position], table.iloc[:, position], None
+        if not candidates([name], {}).keys() & LABEL_ROLES and _numerals(column.iloc[:1000]) is not None:
+            distinct = _numerals(column)
+            if distinct is not None and len(distinct) and pd.Index(cells.numbers(distinct)).is_unique:
+                kind = "Float64" if distinct.str.contains("[.e]").any() else "Int64"
+        kinds[name] = kind if kinds.get(name, kind) == kind else None  # namesakes must agree
+    return kinds
+
+
+def _numerals(column: pd.Series) -> pd.Series | None:
+    """A column's distinct texts, if all are numbers."""
+    text = cells.as_text(column.drop_duplicates() if coded.is_coded(column) else column).drop_duplicates()
+    text = text[text != ""]
+    return text if text.str.fullmatch(_LOSSLESS_NUMBER).all() else None
+
+
+def _typed(table: pd.DataFrame, kinds: dict[str, str | None]) -> pd.DataFrame:
+    table = table.set_axis(_headers(table).array, axis=1)
+    for position in _text_positions(table):
+        text = cells.as_text(table.iloc[:, position])
+        kind = kinds.get(str(text.name))
+        table.isetitem(position, pd.array(cells.numbers(text), kind) if kind else text.array)
     return table
 
 
-def _typed(table: pd.DataFrame) -> pd.DataFrame:
-    """Numbers that were read from a file as text, as numbers again. Labels stay text."""
-    table = _each_text(table, lambda text: text)
-    for position in _text_positions(table):
-        text = table.iloc[:, position]
-        if candidates([text.name], {}).keys() & LABEL_ROLES:
-            continue
-        distinct = text[text != ""].drop_duplicates()
-        numeric = len(distinct) and distinct.str.fullmatch(_LOSSLESS_NUMBER).all()
-        if numeric and pd.Index(cells.numbers(distinct)).is_unique:
-            kind = "Float64" if distinct.str.contains("[.e]").any() else "Int64"
-            table.isetitem(position, pd.array(cells.numbers(text), kind))
-    return table
+def _write_text(parts: Iterable[pd.DataFrame], stream: Any, separator: str = ",") -> None:
+    """Arrow makes the lines, ten times as fast as pandas. Its own CSV writer would quote all text."""
+    between, end, nothing = (pa.scalar(mark, pa.large_string()) for mark in (separator, "\n", ""))
+    for number, part in enumerate(parts):
+        if number == 0:
+            stream.write((separator.join(_cells(_headers(part), separator).to_pylist()) + "\n").encode())
+        columns = {str(at): column for at, (_, column) in enumerate(part.items())}
+        *others, last = each_column(lambda _, column: _cells(column, separator), columns, len(part)).values()
+        lines = pc.binary_join_element_wise(*others, pc.binary_join_element_wise(last, end, nothing), between)
+        if len(lines):
+            stream.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
 
 
-def _write_text(table: pd.DataFrame, stream: Any, separator: str = ",") -> None:
-    table = escaped(table)
-    # The writer quotes a carriage return only where its own lines end in one.
-    returns = any(table.iloc[:, at].str.contains("\r", regex=False).any() for at in _text_positions(table))
-    table.to_csv(stream, index=False, sep=separator, lineterminator="\r\n" if returns else None)
+def _cells(column: pd.Series, separator: str) -> pa.Array:
+    """A column as it is spelled in delimited text."""
+    if column.dtype.kind in "iufM":
+        values = pa.array(column)
+        if pa.types.is_timestamp(values.type):
+            with suppress(pa.ArrowInvalid):  # no decimals where the seconds are whole
+                values = values.cast(pa.timestamp("s", values.type.tz))
+        values = values.cast(pa.large_string()).fill_null("")
+    else:
+        text = _escaped(cells.as_text(column))
+        if (special := text.str.contains(f'["\r\n{separator}]')).any():
+            text = text.mask(special, '"' + text.str.replace('"', '""') + '"')
+        values = pa.array(text, pa.large_string())
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
 
 
-def _write_parquet(table: pd.DataFrame, stream: Any) -> None:
-    with_distinct_headers(_typed(table)).to_parquet(stream, index=False)
+def _write_parquet(parts: Iterable[pd.DataFrame], stream: Any) -> None:
+    import pyarrow.parquet
+
+    tables = (pa.Table.from_pandas(with_distinct_headers(part), preserve_index=False) for part in parts)
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(stream, first.schema) as file:
+        for table in chain([first], tables):
+            file.write_table(table)
 
 
-def _write_workbook(table: pd.DataFrame, stream: Any) -> None:
-    import xlsxwriter
-
-    if len(table) >= SHEET_ROWS or table.shape[1] > SHEET_COLUMNS:
+def _check_sheet(rows: int, columns: int) -> None:
+    if rows >= SHEET_ROWS or columns > SHEET_COLUMNS:
         raise ValueError(
             f"a sheet holds {SHEET_ROWS - 1:,} rows of {SHEET_COLUMNS:,} columns, and there are "
-            f"{len(table):,} of {table.shape[1]:,}; write .csv or .parquet"
+            f"{rows:,} of {columns:,}; write .csv or .parquet"
         )
-    table = _typed(table)
+
+
+def _write_workbook(parts: Iterable[pd.DataFrame], stream: Any) -> None:
+    import xlsxwriter
+
+    table = pd.concat(parts)  # a sheet is small
+    _check_sheet(*table.shape)
     options = {"constant_memory": True, "nan_inf_to_errors": True, "remove_timezone": True}
     with xlsxwriter.Workbook(stream, options | {"default_date_format": "yyyy-mm-dd hh:mm:ss"}) as book:
         sheet = book.add_worksheet("results")
@@ -146,7 +201,7 @@ def _write_workbook(table: pd.DataFrame, stream: Any) -> None:
         sheet.freeze_panes(1, 0)
         sheet.write_row(0, 0, table.columns, book.add_format({"bold": True}))
         for position, kind in enumerate(table.dtypes):
-            if isinstance(kind, pd.DatetimeTZDtype):
+            if kind.kind == "M" and table.iloc[:, position].dt.tz is not None:
                 table.isetitem(position, table.iloc[:, position].dt.tz_convert(None))
             sheet.set_column(position, position, 19 if kind.kind in "MO" else 12)
         rows = table.astype(object).where(table.notna(), None).itertuples(index=False, name=None)
@@ -160,9 +215,9 @@ def _write_string(sheet: Any, row: int, column: int, text: str, *style: Any) -> 
     return sheet.write_string(row, column, text, *style) if text else 0
 
 
-_WRITERS: dict[str, Callable[[pd.DataFrame, Any], None]] = {
+_WRITERS: dict[str, Callable[[Iterable[pd.DataFrame], Any], None]] = {
     ".parquet": _write_parquet,
     ".pq": _write_parquet,
     ".xlsx": _write_workbook,
-    ".tsv": lambda table, stream: _write_text(table, stream, "\t"),
+    ".tsv": partial(_write_text, separator="\t"),
 }
