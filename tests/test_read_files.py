@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 
 import eigm
 from eigm import DataError
-from eigm.data import cells, coded, delimited, files, limits, pieces, responses, streams
+from eigm.data import cells, coded, delimited, limits, parquet, pieces, responses, streams
 
 HEADER = ["learner", "item", "skill", "correct", "difficulty", "time", "seconds"]
 LABELS = st.sampled_from(
@@ -282,7 +282,11 @@ LONG_FORMS = {
     ),
     "title and total": lambda t: f"Results\r\n{t.to_csv(index=False)},,,,,,,\nTotal,,9,,,,,\n\n",
     "a late date in words": lambda t: t.to_csv(index=False) + "x,,1,,9999,3 May 2026,0,\n",
-    "parquet": lambda t: t.assign(skill=t["skill"].replace("", None)).set_index("note").to_parquet(),
+    "parquet": lambda t: (
+        t.assign(skill=t["skill"].replace("", None), order=t["order"].astype(int))
+        .set_index("note")
+        .to_parquet()
+    ),
 }
 
 
@@ -292,7 +296,7 @@ def in_pieces(monkeypatch):
         monkeypatch.setattr(pieces, "PIECE_BYTES", 20_000)
         monkeypatch.setattr(pieces, "SAMPLE_BYTES", 5000)
         monkeypatch.setattr(streams, "MAPPED_BYTES", 1)
-        monkeypatch.setattr(files, "FEWEST_CODED_ROWS", 1)
+        monkeypatch.setattr(parquet, "FEWEST_COMPACT_ROWS", 1)
         monkeypatch.setattr(coded, "SEARCHED_AT_ONCE", 100)
         monkeypatch.setattr(responses, "SORTED_AT_ONCE", 100)
 

@@ -137,8 +137,8 @@ def numbers(column: pd.Series) -> np.ndarray:
 def outcomes_or_infinity(column: pd.Series) -> np.ndarray:
     """Outcomes from 0 to 1, with NaN for blanks and infinity for anything else."""
     values = _convert(column, _outcomes_of_text)
-    values[(values < 0) | (values > 1)] = np.inf
-    return values
+    outside = (values < 0) | (values > 1)
+    return np.where(outside, np.inf, values) if outside.any() else values
 
 
 def outcomes(column: pd.Series) -> np.ndarray:
@@ -207,7 +207,7 @@ def _cast(text: pd.Series, kind: pa.DataType) -> pa.Array | None:
 
 def _convert(column: pd.Series, of_text: Callable[[pd.Series], np.ndarray]) -> np.ndarray:
     if column.dtype.kind in "biuf":
-        return column.to_numpy(np.float64, copy=True, na_value=np.nan)
+        return column.to_numpy(np.float64, na_value=np.nan)
     if coded.is_coded(column):
         return coded.by_text(column, lambda texts: _convert(texts, of_text))
     if (plain := _cast(column, pa.float64())) is not None:

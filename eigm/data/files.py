@@ -10,19 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from eigm.data import coded, limits, workbooks
+from eigm.data import coded, parquet, workbooks
 from eigm.data.decimals import with_decimal_points, with_marks_settled
 from eigm.data.delimited import HeaderTest, read_delimited
 from eigm.data.output import unescaped
-from eigm.data.pieces import joined_chunks
-from eigm.data.streams import STANDARD_INPUT, Bytes, read_bytes, release
+from eigm.data.streams import STANDARD_INPUT, Bytes, read_bytes
 from eigm.data.tables import Choices, Table, counted
 from eigm.errors import DataError
 
-PARQUET_SIGNATURE = b"PAR1"
-TEXT_TYPES = (pa.string(), pa.large_string())
 SUMMARY_ROW = (
     r"(?:grand |overall |class )?(?:totals?|sum|average|avg|mean|median|st(?:an)?d?(?:ard)?\.? ?dev\w*\.?):?"
 )
@@ -30,7 +26,6 @@ STATISTIC_ROW = (
     r"(?:sd|s\.d\.|std|var|variance|min|minimum|max|maximum|count|n):?"  # alone, these may be names
 )
 SUMMARY_SEARCH_ROWS = 12
-FEWEST_CODED_ROWS = 200_000
 
 
 def source_name(source: Any) -> str | None:
@@ -54,69 +49,18 @@ def naming_source(source: Any, unnamed: str | None = None) -> Iterator[None]:
 def load(source: Any, is_header: HeaderTest, choices: Choices) -> Table:
     """A source's cells. `is_header` tells the header of a file from the rows above it."""
     if isinstance(source, pd.DataFrame):
-        table = Table(source.copy(deep=False), source.index)
+        frame = source.copy(deep=False)
     elif hasattr(source, "__arrow_c_stream__") and not isinstance(source, pd.Series):
-        table = _from_arrow(pa.table(source))
+        frame = parquet.from_arrow(pa.table(source))
     elif isinstance(source, str | os.PathLike) or hasattr(source, "read"):
         raw = read_bytes(source)
-        if raw[:4] != PARQUET_SIGNATURE:
+        if raw[:4] != parquet.SIGNATURE:
             return _from_cells(raw, is_header, choices)
-        table = _from_parquet(raw)
+        frame = parquet.read_parquet(raw, choices.named)
     else:
         raise TypeError(f"expected a table, a path or a list of them, not {type(source).__name__}")
+    table = Table(frame, frame.index)
     return with_decimal_points(table, choices.decimal, choices) if choices.decimal else table
-
-
-def _from_arrow(table: pa.Table) -> Table:
-    limits.check_answers(table.num_rows)
-    frame = table.to_pandas(integer_object_nulls=True)  # as floats, long ids would collide
-    return Table(frame, frame.index)
-
-
-def _from_parquet(raw: Bytes) -> Table:
-    import pyarrow.parquet
-
-    try:
-        file = pyarrow.parquet.ParquetFile(pa.BufferReader(raw))
-        groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
-        limits.check_answers(sum(group.num_rows for group in groups))
-        limits.check_size(sum(group.total_byte_size for group in groups), len(raw))
-        # A repeated value is stored once, so the stated size can be a sliver of the real one.
-        schema, allowed = file.schema_arrow, len(raw) * limits.PARQUET_ALLOWANCE
-        size = 8 * len(schema) * sum(group.num_rows for group in groups)
-        limits.check_size(size, allowed)
-        table = pyarrow.parquet.ParquetFile(
-            pa.BufferReader(raw), read_dictionary=range(file.metadata.num_columns)
-        ).read()
-        release(raw, 0, len(raw))
-        table.validate(full=True)
-        limits.check_size(
-            size + sum(_label_bytes(chunk) for column in table for chunk in column.chunks), allowed
-        )
-        if table.num_rows < FEWEST_CODED_ROWS:
-            return _from_arrow(table.cast(schema))
-        # The labels of a long file stay coded. The other columns, and pandas' index, take the usual way.
-        index = (schema.pandas_metadata or {}).get("index_columns", [])
-        names = [field.name for field in schema if field.name not in index]
-        texts = {f.name: table[f.name].chunks for f in schema if f.type in TEXT_TYPES and f.name in names}
-        rest = pa.schema([field for field in schema if field.name not in texts], schema.metadata)
-        table = table.drop_columns(list(texts)).cast(rest)
-        columns = {name: joined_chunks(chunks) for name, chunks in texts.items()}
-        frame = _from_arrow(table).frame
-        for name, column in columns.items():
-            frame.insert(names.index(name), name, column)
-        return Table(frame, frame.index)
-    except DataError:
-        raise
-    except (pa.ArrowException, OSError, ValueError, LookupError, TypeError) as error:
-        raise DataError(f"the Parquet file is damaged ({error})") from error
-
-
-def _label_bytes(chunk: pa.Array) -> int:
-    """What dictionary-coded text takes once it is spelled out."""
-    if not pa.types.is_dictionary(chunk.type) or pa.types.is_primitive(chunk.type.value_type):
-        return 0
-    return pc.sum(pc.binary_length(chunk.dictionary).take(chunk.indices)).as_py() or 0
 
 
 def _from_cells(raw: Bytes, is_header: HeaderTest, choices: Choices) -> Table:

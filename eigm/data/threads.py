@@ -14,4 +14,6 @@ def each_column(work: Callable[[str, Any], Any], columns: Mapping[str, Any], row
     if rows < FEWEST_ROWS:
         return {name: work(name, column) for name, column in columns.items()}
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        return dict(zip(columns, pool.map(work, columns, columns.values()), strict=True))
+        done = dict(zip(columns, pool.map(work, columns, columns.values()), strict=True))
+    pa.default_memory_pool().release_unused()  # Arrow would keep what it worked in
+    return done
