@@ -124,7 +124,17 @@ def test_the_default_models_follow_the_columns():
 
     tutor = eigm.simulate.mastery(5, 2, 2)
     assert allowed(FRAME) == {"elo-growth", "elo", "glicko", "glicko2", "glmm", "dynamic-rasch", "rasch"}
-    assert allowed(tutor) == {"elo", "dynamic-rasch", "afm", "pfa", "best-lr", "rasch", "bkt", "kt-irt"}
+    assert allowed(tutor) == {
+        "elo",
+        "dynamic-rasch",
+        "afm",
+        "pfa",
+        "best-lr",
+        "rasch",
+        "bkt",
+        "kt-irt",
+        "kt-irt-rich",
+    }
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ def pybkt(side, target=None):
 
 
 TAM = (Side("TAM", "tam:fit", target=10, rounds=2),)
+FIVE_TIMES_PLAIN = Side("plain KTIRT", "ours:fit", {"model": "kt-irt"}, target=1 / 5)
 CASES = [
     *(
         case
@@ -41,6 +42,10 @@ CASES = [
             Case(f"kt-irt-{name}", tutor(name), ours("fit", "kt-irt"), pybkt("fit", 1)),
             Case(f"kt-irt-predict-{name}", tutor(name), ours("predict", "kt-irt"), pybkt("predict"), 3),
         )
+    ),
+    *(
+        Case(f"kt-irt-rich-{name}", tutor(name), ours("fit", "kt-irt-rich"), (FIVE_TIMES_PLAIN,), 3)
+        for name in ("statics", "assistments")
     ),
     Case("rasch-statics", tutor("statics"), ours("fit", "rasch"), TAM),
     Case("rasch-ml-statics", tutor("statics"), ours("fit", "rasch", method="ml"), TAM),

@@ -22,6 +22,7 @@ MODELS = {
     "rasch": ("rasch", "Rasch"),
     "bkt": ("bkt", "BKT"),
     "kt-irt": ("kt_irt", "KTIRT"),
+    "kt-irt-rich": ("rich_kt_irt", "RichKTIRT"),
 }
 
 

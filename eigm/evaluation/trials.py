@@ -29,7 +29,7 @@ HELD_OUT_SHARE = 0.2
 FEWEST_HELD_OUT = 100  # learners; with fewer, every learner is held out in turn
 FOLDS = 5
 NEED_DIFFICULTIES = ("elo-growth", "glicko", "glicko2", "glmm")
-NEED_SKILLS = ("afm", "pfa", "bkt", "kt-irt")
+NEED_SKILLS = ("afm", "pfa", "bkt", "kt-irt", "kt-irt-rich")
 
 
 def has_difficulties(log: Responses) -> bool:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -70,7 +70,7 @@ class KnowledgeTracing(SlicesByMastery, Model):
     forget: float | None = None
     features: Any = field(default=())
 
-    methods = ("map", "ml", "em", "nuts", "slice")
+    methods: ClassVar[tuple[str, ...]] = ("map", "ml", "em", "nuts", "slice")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -55,6 +55,13 @@ class KTIRT(HasAbility, KnowledgeTracing):
         self.require("gap", least=0)
         self.require("sd", least=0)
 
+    @staticmethod
+    def rich(**settings: Any) -> KTIRT:
+        """The preset for the best predictions, `RichKTIRT`. It takes the same settings."""
+        from eigm.models.rich_kt_irt import RichKTIRT  # which extends this class
+
+        return RichKTIRT(**settings)
+
     def prepare(self, log: Responses) -> Context:
         context = super().prepare(log).merged(items.context(log))
         return context.merged(Context(constants={"level": np.array(items.level(log))})).merged(
