@@ -10,9 +10,13 @@ from benchmarks import cases, harness
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="*", help="run only the cases whose names start with one of these")
+    parser.add_argument(
+        "names", nargs="*", help="run only the cases whose names start with one of these; or gpu"
+    )
     parser.add_argument("--list", action="store_true", help="name the cases and stop")
     arguments = parser.parse_args()
+    if arguments.names == ["gpu"]:
+        sys.exit(0 if import_module("benchmarks.gpu").run("gpu") else 1)
     modules = [
         import_module(f"benchmarks.cases.{module.name}") for module in pkgutil.iter_modules(cases.__path__)
     ]

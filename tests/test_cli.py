@@ -2,6 +2,7 @@ import io
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -87,3 +88,20 @@ def test_an_input_is_never_the_output(run):
     assert len(pd.read_csv("log.csv")) == len(sample_log())
     sample_log().groupby("item")["difficulty"].first().to_csv("bank.csv")
     assert "also an input" in run("fit log.csv --model elo-growth --difficulties bank.csv -o bank.csv")[2]
+
+
+def test_each_group_is_fitted_and_saved_under_a_safe_name(run, tmp_path):
+    frame = sample_log()
+    frame["class"] = np.array(["../a", "A", "a", "=bad"])[frame["learner"].str[1:].astype(int) % 4]
+    frame.loc[frame["class"] == "=bad", "correct"] = None
+    frame.to_csv("classes.csv", index=False)
+    command = "fit classes.csv --model elo-growth --group Class --device cpu -o fits"
+    status, _, said = run(command)
+    assert (status, "1 of 4 groups could not be fitted" in said) == (2, True)
+    listed = pd.read_csv("fits/groups.csv").dropna(subset="file").set_index("group")
+    assert sorted(path.name for path in tmp_path.rglob("fits/*.eigm")) == ["1-A.eigm", "2-a.eigm", "4-a.eigm"]
+    alone = eigm.EloGrowth().fit(frame[frame["class"] == "../a"])
+    assert eigm.load(f"fits/{listed.at['../a', 'file']}").log_likelihood == pytest.approx(
+        alone.log_likelihood
+    )
+    assert "new or empty folder" in run(command)[2]

@@ -7,6 +7,7 @@ import json
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import jax
@@ -58,10 +59,8 @@ def fit_many(
         fitted, its entry is the error, and an `eigm.BatchWarning` says so.
     """
     keys, jobs = _jobs(model, logs, group)
-    with computing_on(device):
-        results = (
-            _fit_shared(jobs, method, seed, dtype) if distributed else fit_each(jobs, method, seed, dtype)
-        )
+    with computing_on(device), progress.showing(f"{len(jobs):,} fits"):
+        results = list((_fit_shared if distributed else fit_each)(jobs, method, seed, dtype))
     _warn(dict(zip(keys or range(len(jobs)), results, strict=True)))
     return results if keys is None else dict(zip(keys, results, strict=True))
 
@@ -90,56 +89,50 @@ def _keys_and_values(given: Iterable[Any]) -> tuple[list[Hashable] | None, list[
     return (list(given), list(given.values())) if isinstance(given, Mapping) else (None, list(given))
 
 
-@in_float64
 def fit_each(
-    jobs: list[Job], method: str | Method, seed: int, dtype: Any = "float64"
-) -> list[Fit | Exception]:
-    """Each job's fit or error, without warnings."""
-    results: dict[int, Fit | Exception] = {}
-    dtype = dtype_name(dtype)
-    methods = {
-        model.name: model.method_settings(method, dtype) for model in {type(m): m for m, _ in jobs}.values()
-    }
-    with progress.showing("fitting"), working_on(dtype=dtype):
-        for wave in _waves(jobs, results):
-            estimates = {
-                n: partial(model.fit_quietly, log, methods[model.name], seed) for n, model, log in wave
-            }
-            # Chains, and the blocks of a large log, fill the cores by themselves.
-            together = [
-                n
-                for n, model, log in wave
-                if isinstance(methods[model.name], PointEstimate) and log.size <= BLOCK_ANSWERS
-            ]
-            for done, result in Batch(len(together)).run([estimates.pop(n) for n in together]):
-                results[together[done]] = result
-                progress.report(f"{len(results):,} of {len(jobs):,} done")
-            for number, estimate in estimates.items():
-                results[number] = _attempt(estimate)
-    return [results[number] for number in range(len(jobs))]
+    jobs: Iterable[Job], method: str | Method, seed: int, dtype: Any = "float64"
+) -> Iterator[Fit | Exception]:
+    """Each job's fit or error, without warnings. Jobs are taken, and their logs read, a wave at a time."""
+    kind, dtype = "cpu" if platform() == "cpu" else "gpu", dtype_name(dtype)
+    wave: list[tuple[Model, Method, Responses | Exception]] = []
+    answers = done = 0
+    for model, source in jobs:
+        log = _attempt(_answers_to_fit, source)
+        wave.append((model, model.method_settings(method, dtype), log))
+        answers += getattr(log, "size", 0)
+        if len(wave) == WAVE_LOGS[kind] or answers >= WAVE_ANSWERS[kind]:
+            yield from _fit_wave(wave, seed, dtype, done)
+            wave, answers, done = [], 0, done + len(wave)
+    yield from _fit_wave(wave, seed, dtype, done)
 
 
-def _attempt(function: Any) -> Any:
+def _answers_to_fit(source: Any) -> Responses:
+    return read(source).for_fitting()
+
+
+def _attempt(function: Any, *args: Any) -> Any:
     try:
-        return function()
+        return function(*args)
     except Exception as error:
         return error
 
 
-def _waves(jobs: list[Job], failed: dict[int, Any]) -> Iterator[list[tuple[int, Model, Responses]]]:
-    """The numbered jobs with their logs read, a bounded amount at a time."""
-    wave, answers, kind = [], 0, "cpu" if platform() == "cpu" else "gpu"
-    for number, (model, source) in enumerate(jobs):
-        log = _attempt(lambda source=source: read(source).for_fitting())
-        if isinstance(log, Exception):
-            failed[number] = log
-            continue
-        wave.append((number, model, log))
-        answers += log.size
-        if len(wave) == WAVE_LOGS[kind] or answers >= WAVE_ANSWERS[kind]:
-            yield wave
-            wave, answers = [], 0
-    yield wave
+@in_float64
+def _fit_wave(wave: list[Any], seed: int, dtype: str, done: int) -> list[Fit | Exception]:
+    results = {number: log for number, (_, _, log) in enumerate(wave) if isinstance(log, Exception)}
+    together: dict[int, Any] = {}
+    alone: dict[int, Any] = {}
+    for number, (model, method, log) in enumerate(wave):
+        if number not in results:
+            # Chains, and the blocks of a large log, fill the cores by themselves.
+            batched = isinstance(method, PointEstimate) and log.size <= BLOCK_ANSWERS and len(wave) > 1
+            (together if batched else alone)[number] = partial(model.fit_quietly, log, method, seed)
+    with working_on(dtype=dtype):
+        one_by_one = ((number, _attempt(job)) for number, job in alone.items())
+        for number, result in chain(Batch(len(together)).run(together), one_by_one):
+            results[number] = result
+            progress.report(f"{done + len(results):,} done")
+    return [results[number] for number in range(len(wave))]
 
 
 def _fit_shared(jobs: list[Job], method: str | Method, seed: int, dtype: Any) -> list[Fit | Exception]:
@@ -148,8 +141,8 @@ def _fit_shared(jobs: list[Job], method: str | Method, seed: int, dtype: Any) ->
     if len(set(gather_bytes(str(len(jobs)).encode()))) > 1:
         raise ValueError("every process must give fit_many the same logs")
     described = []
-    arrays: dict[str, np.ndarray] = {}
-    own = fit_each(jobs[index::count], method, seed, dtype)
+    arrays: dict[str, Any] = {}
+    own = list(fit_each(jobs[index::count], method, seed, dtype))
     for number, result in enumerate(own):
         content, named = result.to_saved() if isinstance(result, Fit) else (str(result), {})
         described.append(content)

@@ -1,7 +1,7 @@
 """Arguments that several commands take."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -11,6 +11,9 @@ TableOut = Annotated[
     typer.Option(
         "--output", "-o", help="A .csv, .tsv, .parquet or .xlsx file. Without it, CSV on standard output."
     ),
+]
+Device = Annotated[
+    Literal["cpu", "gpu"] | None, typer.Option(help="Where to compute. Without it, JAX chooses.")
 ]
 Seed = Annotated[int, typer.Option(help="Sets everything random.")]
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from eigm.cli.arguments import Files, Seed, check_output
+from eigm.cli.arguments import Device, Files, Seed, check_output
 from eigm.cli.options import reads_a_log, say, use_compilation_cache
 
 
@@ -35,6 +35,7 @@ def compare(
     ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write the whole table here.")] = None,
     seed: Seed = 0,
+    device: Device = None,
     *,
     read: Any,
 ) -> None:
@@ -57,6 +58,7 @@ def compare(
         rank_by=rank_by,
         resample=resample,
         seed=seed,
+        device=device,
         progress=lambda name: say(f"fitting {name}"),
     )
     print(compared, flush=True)

@@ -3,14 +3,14 @@
 import sys
 import warnings
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from eigm.api.models import MODELS, model_class
-from eigm.cli.arguments import Files, Seed, TableOut, check_output
+from eigm.cli.arguments import Seed, TableOut
 from eigm.cli.compare import compare
-from eigm.cli.options import parse_settings, reads_a_log, say, use_compilation_cache
+from eigm.cli.fit import fit
+from eigm.cli.options import say
 from eigm.cli.trace import trace, write
 
 app = typer.Typer(
@@ -25,34 +25,7 @@ simulate_app = typer.Typer(
 app.add_typer(simulate_app, name="simulate")
 
 
-@app.command()
-@reads_a_log
-def fit(
-    files: Files,
-    model: Annotated[str, typer.Option(help=f"One of {', '.join(MODELS)}.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="Where to save the fit.")],
-    method: Annotated[str, typer.Option(help="map, ml, em, nuts or slice.")] = "map",
-    settings: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set", metavar="NAME=VALUE", help="A model's setting, such as k=0.4; none estimates it."
-        ),
-    ] = None,
-    seed: Seed = 0,
-    *,
-    read: Any,
-) -> None:
-    """Fit a model to a log and save it."""
-    check_output(output, files)
-    if str(output) == "-":
-        raise ValueError("a fit is saved to a file, not to standard output")
-    use_compilation_cache()
-    kind = model_class(model)
-    fitted = kind(**parse_settings(kind, settings or [])).fit(read(files), method, seed=seed)
-    fitted.save(output)
-    say(f"{fitted!r}\nsaved to {output}")
-
-
+app.command()(fit)
 app.command()(trace)
 app.command()(compare)
 

@@ -23,6 +23,7 @@ from eigm.data.read import Source, read
 from eigm.data.responses import Responses
 from eigm.errors import BoundaryWarning, ConvergenceWarning, DataError
 from eigm.inference.compiled import in_float64
+from eigm.inference.devices import computing_on
 
 if TYPE_CHECKING:
     from eigm.core.model import Model
@@ -84,21 +85,24 @@ class Fit:
         count = self.record.get("parameters")
         return None if count is None else float(price * count - 2 * self.log_likelihood)
 
-    def trace(self, log: Source, history: Source | None = None, *, smooth: bool = False) -> pd.DataFrame:
+    def trace(
+        self, log: Source, history: Source | None = None, *, smooth: bool = False, device: Any = None
+    ) -> pd.DataFrame:
         """One row an answer, on the log's index: the prediction before it and the state after it.
 
         `history` holds earlier answers, which inform the result and are not reported. `smooth=True` adds
         `*_smoothed` columns, which see each learner's whole history.
         """
         log = _with_history(log, history)
-        columns = self.trace_answers(log, smooth)
+        with computing_on(device):
+            columns = self.trace_answers(log, smooth)
         return pd.DataFrame(
             {name: each[log.answer_of_row] for name, each in columns.items()}, log.index, copy=False
         )
 
-    def predict(self, log: Source, history: Source | None = None) -> pd.Series:
+    def predict(self, log: Source, history: Source | None = None, *, device: Any = None) -> pd.Series:
         """Each answer's probability of being right, given only the learner's earlier answers."""
-        return self.trace(log, history)["p_correct"]
+        return self.trace(log, history, device=device)["p_correct"]
 
     def learners(self, log: Source, history: Source | None = None) -> pd.DataFrame:
         """One row a learner: the number of answers, their mean outcome, and the state after the last.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,8 @@ from eigm.evaluation.trials import (
     row_order,
     run_trial,
 )
+from eigm.inference.devices import computing_on
+from eigm.inference.progress import showing
 
 RANKINGS = ("log_loss", "auc", "rmse")
 HELD_OUT = {"time": "each learner's last answers", "tail": "the end of each learner-skill sequence"}
@@ -107,6 +109,7 @@ def compare(
     resample: Literal["learners", "answers"] = "learners",
     resamples: int = 1000,
     seed: int = 0,
+    device: Any = None,
     progress: Callable[[str], object] | None = None,
 ) -> Comparison:
     """Fit models to the same training rows, and score them on the same held-out answers.
@@ -121,12 +124,14 @@ def compare(
         reference: A column of true abilities, in logits, to measure the estimated ones against.
         rank_by: The metric that decides which model is best.
         resample: What the bootstrap draws. A learner's answers are alike, so "answers" claims too much.
+        device: "cpu" or "gpu". By default JAX chooses.
         progress: Called with each model's name before it is fitted.
     """
     if rank_by not in RANKINGS:
         raise ValueError(f"rank_by is one of {', '.join(RANKINGS)}, not {rank_by!r}")
     if resample not in ("learners", "answers") or resamples < 0:
         raise ValueError("resample is 'learners' or 'answers', and resamples cannot be negative")
+    computing_on(device)  # a missing device is no failure of one model
     log = read(log)
     entries = named_entries(allowed_models(log) if models is None else models)
     splits = make_splits(log, by, test, folds, seed)
@@ -141,7 +146,8 @@ def compare(
         if progress is not None:
             progress(name)
         try:
-            trials[name] = run_trial(model, method, splits, seed)
+            with computing_on(device), showing(f"fitting {name}"):
+                trials[name] = run_trial(model, method, splits, seed)
         except Exception as error:  # whatever stops one model must not cost the others' results
             errors[name] = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
     if not trials:

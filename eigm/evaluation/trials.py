@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import time
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -12,13 +11,14 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
+from eigm.api.batches import Job, fit_each
 from eigm.api.models import MODELS, model_class
 from eigm.core.fit import Fit
 from eigm.core.model import Model
 from eigm.data.labels import Labels
 from eigm.data.read import read
 from eigm.data.responses import Responses
-from eigm.errors import ConvergenceWarning, DataError, listed
+from eigm.errors import DataError, listed
 from eigm.inference.methods import METHODS, Method, as_method
 
 Entry: TypeAlias = Model | str | tuple[Model | str, str | Method]
@@ -81,10 +81,16 @@ def _model_and_method(entry: Any) -> tuple[Model, Method]:
     return model, as_method(method)
 
 
+def fit_all(jobs: Iterable[Job], method: str | Method = "map", seed: int = 0) -> Iterator[Fit]:
+    """Each `(model, log)`'s fit, in batches. An error is raised, and warnings are left in `fit.warnings`."""
+    for result in fit_each(jobs, method, seed):
+        if isinstance(result, Exception):
+            raise result
+        yield result
+
+
 def fit_quietly(model: Model, log: Any, method: str | Method = "map", seed: int = 0) -> Fit:
-    """A fit whose warnings the caller reports, from `fit.warnings`."""
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return model.fit(log, method, seed=seed)
+    return next(fit_all([(model, log)], method, seed))
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,13 +161,12 @@ class Trial:
 
 
 def run_trial(model: Model, method: Method, splits: list[Split], seed: int) -> Trial:
-    fits, parts, seconds = [], [], 0.0
-    for split in splits:
-        split = split.as_needed_by(model)
-        began = time.perf_counter()
-        fits.append(fit_quietly(model, split.train, method, seed))
-        seconds += time.perf_counter() - began
-        columns = fits[-1].trace_answers(split.test)
+    splits = [split.as_needed_by(model) for split in splits]
+    began = time.perf_counter()
+    fits = list(fit_all(((model, split.train) for split in splits), method, seed))
+    seconds, parts = time.perf_counter() - began, []
+    for fit, split in zip(fits, splits, strict=True):
+        columns = fit.trace_answers(split.test)
         parts.append(
             pd.DataFrame({n: columns[n][split.scored] for n in ("p_correct", "ability") if n in columns})
         )

@@ -7,7 +7,7 @@ shapes are then stacked and run as one computation, while other fits' host code 
 from __future__ import annotations
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache, partial
@@ -25,6 +25,7 @@ from eigm.inference.sharding import cores
 
 STACK_ON_CPU, STACK_ON_GPU = 32, 4096  # the most calls in a stack, for each device
 FEWEST_STACKED, FEWEST_OPTIMISED = 8, 200  # jobs that repay compiling code for them
+IN_TURN = ("cpu",)  # platforms that take the calls of a stack one after another, and not side by side
 CPU_BYTES = 16 << 20  # of a stack's arguments
 WORKING_MEMORY = 60  # times the arguments' bytes, with a wide margin: five starts and their gradients
 MOST_PADDING = 4  # times a log's own bytes, to share another's shape
@@ -42,12 +43,12 @@ class Kind(NamedTuple):
 
 
 class Batch:
-    """Runs jobs side by side. By default, the calls of a stack are `side_by_side` only on a GPU."""
+    """Runs numbered jobs together."""
 
-    def __init__(self, jobs: int, side_by_side: bool | None = None) -> None:
+    def __init__(self, jobs: int) -> None:
         chosen = jax.default_device.value
         self._devices = [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=platform())
-        self._side_by_side = platform() != "cpu" if side_by_side is None else side_by_side
+        self._side_by_side = platform() not in IN_TURN
         stack = min(STACK_ON_GPU, 4 ** -(-(jobs - 1).bit_length() // 2))
         self._most = stack if self._side_by_side else STACK_ON_CPU if jobs >= FEWEST_STACKED else 1
         self._few = jobs < FEWEST_OPTIMISED
@@ -92,7 +93,7 @@ class Batch:
 
     # The scheduler.
 
-    def run(self, jobs: Sequence[Callable[[], Any]]) -> Iterator[tuple[int, Any]]:
+    def run(self, jobs: Mapping[int, Callable[[], Any]]) -> Iterator[tuple[int, Any]]:
         """Each job's number and its result or exception, as they finish."""
         own: Work = work()._replace(batch=self)
 
@@ -104,7 +105,7 @@ class Batch:
                 return number, error
 
         self._scheduler = getcurrent()
-        fibres = [greenlet(partial(attempt, number)) for number in range(len(jobs))]
+        fibres = [greenlet(partial(attempt, number)) for number in jobs]
         self._ready.extend((fibre, None) for fibre in fibres)
         # Devices that share a stack must be given it by one thread.
         self._pool = ThreadPoolExecutor(cores() if len(self._devices) == 1 else 1)

@@ -1,0 +1,89 @@
+"""`eigm fit`."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from eigm.api.models import MODELS, model_class
+from eigm.cli.arguments import Device, Files, Seed, check_output
+from eigm.cli.options import parse_settings, reads_a_log, say, use_compilation_cache
+
+INDEX = "groups.csv"
+
+
+@reads_a_log
+def fit(
+    files: Files,
+    model: Annotated[str, typer.Option(help=f"One of {', '.join(MODELS)}.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="Where to save the fit; with --group, a new folder.")
+    ],
+    method: Annotated[str, typer.Option(help="map, ml, em, nuts or slice.")] = "map",
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="NAME=VALUE", help="A model's setting, such as k=0.4; none estimates it."
+        ),
+    ] = None,
+    group: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Fit each of this column's labels on its own.")
+    ] = None,
+    seed: Seed = 0,
+    device: Device = None,
+    dtype: Annotated[Literal["float64", "float32"], typer.Option(help="The search's precision.")] = "float64",
+    *,
+    read: Any,
+) -> None:
+    """Fit a model to a log and save it."""
+    if str(output) == "-":
+        raise ValueError("a fit is saved to a file, not to standard output")
+    if group is None:
+        check_output(output, files)
+    elif not output.resolve().parent.is_dir() or (
+        output.exists() and (output.is_file() or any(output.iterdir()))
+    ):
+        raise ValueError(
+            f"with --group, the output is a new or empty folder within an existing one, not {output}"
+        )
+    from eigm.inference.devices import computing_on
+
+    use_compilation_cache()
+    kind = model_class(model)
+    chosen = kind(**parse_settings(kind, settings or []))
+    with computing_on(device):
+        if group is None:
+            fitted = chosen.fit(read(files), method, seed=seed, dtype=dtype)
+            fitted.save(output)
+            say(f"{fitted!r}\nsaved to {output}")
+        else:
+            from eigm.api.batches import fit_many
+
+            _save_groups(fit_many(chosen, read(files), method, group=group, seed=seed, dtype=dtype), output)
+
+
+def _save_groups(fits: dict[str, Any], folder: Path) -> None:
+    import pandas as pd
+
+    from eigm.data.output import write_table
+
+    folder.mkdir(exist_ok=True)
+    rows, digits = [], len(str(len(fits)))
+    for number, (label, fitted) in enumerate(fits.items(), 1):
+        if isinstance(fitted, Exception):
+            rows.append({"group": label, "error": str(fitted)})
+            continue
+        # The number keeps names apart, whatever the file system makes of letter case and accents.
+        name = (f"{number:0{digits}}-" + re.sub("[^A-Za-z0-9]+", "-", label)[:60]).strip("-") + ".eigm"
+        fitted.save(folder / name)
+        counts = {count: fitted.record[count] for count in ("answers", "learners")}
+        figures = {"log_likelihood": fitted.log_likelihood, "converged": fitted.converged}
+        rows.append({"group": label, "file": name, **counts, **figures})
+    columns = ["group", "file", "answers", "learners", "log_likelihood", "converged", "error"]
+    table = pd.DataFrame(rows, columns=columns).astype({"answers": "Int64", "learners": "Int64"})
+    write_table(table, folder / INDEX)
+    failed = int(table["error"].count())
+    say(f"saved {len(fits) - failed:,} fits in {folder}, listed in {folder / INDEX}")
+    if failed:
+        raise ValueError(f"{failed:,} of {len(fits):,} groups could not be fitted; {INDEX} says why")

@@ -1,0 +1,174 @@
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import eigm
+from eigm.api import batches
+from eigm.api.models import MODELS, model_class
+from eigm.data.groups import by_group
+from eigm.inference import batch, progress
+from tests.variants import sample_log
+
+QUICK = ("bkt", "glmm", "elo-growth")
+every_model = pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in MODELS]
+)
+
+
+def classes():
+    """Nine logs of different sizes."""
+    frame = sample_log()
+    number = frame["learner"].str[1:].astype(int)
+    return {f"class {n}": frame[(number + 7 * n) % 40 < 20 + 2 * n] for n in range(9)}
+
+
+def assert_same(found, expected, within=1e-5):
+    assert found.model == expected.model
+    assert found.record["answers"] == expected.record["answers"]
+    assert found.log_likelihood == pytest.approx(expected.log_likelihood, abs=100 * within)
+    assert found.params.keys() == expected.params.keys()
+    for name, table in expected.params.items():
+        pd.testing.assert_frame_equal(found.params[name], table, atol=within, rtol=10 * within)
+
+
+@every_model
+def test_each_fit_of_a_batch_is_its_single_fit(name):
+    model, logs = model_class(name)(), classes()
+    fits = eigm.fit_many(model, logs)
+    assert list(fits) == list(logs)
+    for key in ("class 0", "class 8"):
+        assert_same(fits[key], model.fit(logs[key]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
+def test_side_by_side_as_on_a_gpu_gives_the_same_fits(name, monkeypatch):
+    monkeypatch.setattr(batch, "IN_TURN", ())
+    model, logs = model_class(name)(), list(classes().values())[-2:]
+    assert_same(eigm.fit_many(model, logs)[-1], model.fit(logs[-1]))
+
+
+def test_calls_on_equal_shapes_run_as_one_computation(monkeypatch):
+    stacks, compute = [], batch.Batch._compute
+
+    def counted(self, kind, room, leaves, device):
+        stacks.append(len(leaves))
+        return compute(self, kind, room, leaves, device)
+
+    monkeypatch.setattr(batch.Batch, "_compute", counted)
+    eigm.fit_many(eigm.BKT(), classes())
+    assert set(stacks) == {9}
+
+
+def test_a_bad_log_spoils_nothing_else(monkeypatch):
+    monkeypatch.setitem(batches.WAVE_LOGS, "cpu", 3)
+    good = sample_log()
+    logs = {
+        "unreadable": good.assign(correct="perhaps"),
+        "good": good,
+        "no difficulties": good.drop(columns="difficulty"),
+        "missing": "no such file.csv",
+        "also good": good,
+    }
+    with pytest.warns(
+        eigm.BatchWarning, match="3 of 5 fits failed.*'unreadable', 'no difficulties', 'missing'"
+    ):
+        fits = eigm.fit_many(eigm.EloGrowth(), logs)
+    assert "perhaps" in str(fits["unreadable"])
+    assert isinstance(fits["no difficulties"], eigm.DataError)
+    for key in ("good", "also good"):
+        assert_same(fits[key], eigm.EloGrowth().fit(good))
+
+
+def test_a_list_of_settings_is_fitted_to_one_log():
+    models = [eigm.EloGrowth(k=k) for k in (0.2, 0.7)]
+    for fit, model in zip(eigm.fit_many(models, sample_log(), "ml"), models, strict=True):
+        assert_same(fit, model.fit(sample_log(), "ml"))
+
+
+@pytest.mark.parametrize("column", ["hint", "skill", "Item"])
+def test_a_group_is_its_rows_read_alone(column):
+    frame = sample_log().sample(frac=1, random_state=0)
+    parts = by_group(eigm.read(frame), column)
+    assert parts.keys() == set(frame[column.lower()])
+    for label in list(parts)[:4]:
+        alone = eigm.read(frame[frame[column.lower()] == label])
+        for role in ("learner", "item", "skill"):
+            assert getattr(parts[label], role).names.equals(getattr(alone, role).names)
+        for name in ("learner", "item", "correct", "time", "seconds"):
+            pd.testing.assert_series_equal(parts[label].column(name), alone.column(name))
+
+
+def test_warnings_are_gathered_into_one():
+    with pytest.warns(eigm.ConvergenceWarning, match="9 of 9 fits did not converge") as caught:
+        eigm.fit_many(eigm.BKT(), classes(), eigm.MAP(max_steps=2))
+    assert [each.filename for each in caught] == [__file__]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"model": eigm.BKT(), "logs": sample_log()}, "mapping or list of logs"),
+        ({"model": "bkt", "logs": [sample_log()]}, "expected a model"),
+        ({"model": [eigm.BKT()], "logs": sample_log(), "group": "hint"}, "one log"),
+        ({"model": eigm.BKT(), "logs": sample_log(), "group": "school"}, "school"),
+        ({"model": eigm.Elo(), "logs": [sample_log()], "method": "nuts"}, "not nuts"),
+        ({"model": eigm.BKT(), "logs": [], "device": "tpu"}, "device is"),
+        ({"model": eigm.BKT(), "logs": [], "dtype": "float16"}, "dtype is"),
+        ({"model": eigm.BKT(), "logs": [sample_log()], "method": "em", "dtype": "float32"}, "needs dtype"),
+    ],
+)
+def test_a_wrong_call_is_refused_at_once(arguments, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        eigm.fit_many(**arguments)
+
+
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="there is a GPU")
+def test_an_absent_gpu_is_a_clear_error():
+    fit = eigm.EloGrowth().fit(sample_log(), device="cpu")
+    for call in (fit.model.fit, fit.predict, eigm.compare):
+        with pytest.raises(ValueError, match="finds no GPU"):
+            call(sample_log(), device="gpu")
+
+
+@every_model
+def test_single_precision_stays_within_a_twentieth_of_a_standard_error(name):
+    model, log = model_class(name)(), sample_log()
+    single, double = model.fit(log, dtype="float32"), model.fit(log)
+    assert single.converged
+    np.testing.assert_allclose(single.predict(log), double.predict(log), atol=5e-3)
+    for key, table in double.params.items():
+        for error in table.filter(regex="_se$"):
+            gap = (single.params[key] - table)[error.removesuffix("_se")].abs()
+            assert (gap <= 0.05 * table[error] + 1e-9).all()
+
+
+@pytest.mark.slow
+def test_a_batch_is_shared_among_several_devices():
+    program = """
+import eigm
+from eigm.inference import batch
+from tests.test_batches import assert_same, classes
+stacked, seen = batch._stacked, set()
+batch._stacked = lambda *given: seen.add(len(given[2])) or stacked(*given)
+logs = [*classes().values()] * 4
+fits = eigm.fit_many(eigm.GLMM(), logs)
+assert seen == {2}
+for number in (0, 35):
+    assert_same(fits[number], eigm.GLMM().fit(logs[number]))
+"""
+    subprocess.run([sys.executable, "-c", program], env=os.environ | {"JAX_NUM_CPU_DEVICES": "2"}, check=True)
+
+
+def test_a_long_job_shows_progress_on_a_terminal_alone(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setenv("TERM", "xterm")
+    for terminal in (False, True):
+        monkeypatch.setattr(sys.stderr, "isatty", lambda terminal=terminal: terminal)
+        eigm.fit_many(eigm.EloGrowth(), [sample_log()] * 2)
+        assert ("2 fits: " in capsys.readouterr().err) == terminal
