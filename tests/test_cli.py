@@ -90,6 +90,7 @@ def test_an_input_is_never_the_output(run):
     assert "also an input" in run("fit log.csv --model elo-growth --difficulties bank.csv -o bank.csv")[2]
 
 
+@pytest.mark.filterwarnings("ignore::eigm.BatchWarning")
 def test_each_group_is_fitted_and_saved_under_a_safe_name(run, tmp_path):
     frame = sample_log()
     frame["class"] = np.array(["../a", "A", "a", "=bad"])[frame["learner"].str[1:].astype(int) % 4]

@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -96,9 +96,8 @@ class Fit:
         log = _with_history(log, history)
         with computing_on(device):
             columns = self.trace_answers(log, smooth)
-        return pd.DataFrame(
-            {name: each[log.answer_of_row] for name, each in columns.items()}, log.index, copy=False
-        )
+        by_row = {name: columns.pop(name)[log.answer_of_row] for name in list(columns)}
+        return pd.DataFrame(by_row, log.index, copy=False)
 
     def predict(self, log: Source, history: Source | None = None, *, device: Any = None) -> pd.Series:
         """Each answer's probability of being right, given only the learner's earlier answers."""
@@ -169,8 +168,10 @@ class Fit:
     @in_float64
     def trace_answers(self, log: Responses, smooth: bool = False) -> dict[str, np.ndarray]:
         """The trace's columns in the log's own order of answers, history included."""
+        return tracing.by_blocks(partial(self._trace_block, smooth=smooth), self.as_fitted(log))
+
+    def _trace_block(self, log: Responses, smooth: bool) -> dict[str, np.ndarray]:
         draws, constants = self.on_device
-        log = self.as_fitted(log)
         rows = encode(log, self.model.inputs(self.context), self.context)
         traced = tracing.trace(self.model.structure, draws, constants, log, rows)
         traced = {name: traced[name] for name in COLUMN_ORDER if name in traced}
@@ -188,12 +189,7 @@ class Fit:
         mean: dict[str, Any] = {}
         for draw in range(count):
             values = constants | {name: each[draw] for name, each in draws.items()}
-            parts = [
-                self.model.smooth(values, part, self.context) for part in log.blocks(tracing.BLOCK_ANSWERS)
-            ]
-            whole = tracing.moments(
-                {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-            )
+            whole = tracing.moments(self.model.smooth(values, log, self.context))
             mean = {name: mean.get(name, 0) + column / count for name, column in whole.items()}
         return tracing.from_moments(mean, np)
 

@@ -15,7 +15,7 @@ from eigm.core.params import Values
 from eigm.core.rows import Row, labels_in
 from eigm.data.lanes import WIDEST, Lanes, round_up
 from eigm.data.responses import Responses, pair_codes
-from eigm.inference.compiled import entry_point
+from eigm.inference.compiled import entry_point, working_on
 from eigm.inference.sharding import in_threads
 
 if TYPE_CHECKING:
@@ -161,15 +161,8 @@ def by_blocks(function: Callable[[Responses], Columns], log: Responses) -> Colum
 def trace(
     model: Stepper, draws: Values, constants: Values, log: Responses, rows: Row
 ) -> dict[str, np.ndarray]:
-    """Each answer's trace row, averaged over the parameters' draws."""
-    parts, done = [], 0
-    for part in log.blocks(BLOCK_ANSWERS):
-        lanes, block = pack(
-            part, {name: row[done : done + part.size] for name, row in rows.items()}, model.slots
-        )
+    """Each answer's trace row in one block, averaged over the parameters' draws."""
+    lanes, block = pack(log, rows, model.slots)
+    with working_on(answers=log.size * max(map(len, draws.values()), default=1)):
         grids = _scan_draws(model, draws, constants, block)
-        parts.append({name: lanes.collect(grid) for name, grid in grids.items()})
-        done += part.size
-    return (
-        parts[0] if len(parts) == 1 else {name: np.concatenate([p[name] for p in parts]) for name in parts[0]}
-    )
+    return {name: lanes.collect(grid) for name, grid in grids.items()}
