@@ -87,6 +87,7 @@ def test_outcomes_are_read_as_meant(text, options, correct):
         ("learner,correct,date\na,1,26-01-31\na,1,26-02-01\n", {}, "year first or last"),
         ("learner,correct,date\na,1,26/01/31\na,1,26/02/01\n", {}, "year first or last"),
         (f"learner,correct,order\na,1,{2**53 + 1}\na,1,{2**53}\n", {}, "too large"),
+        ("name,Q1,Q2,Q3\na,#DIV/0!,0,1\nb,1,1,0\nc,0,1,1\n", {}, "row 2, column 'Q1'"),
         ("name,Q1,Q1\na,1,0\n", {"wide": "Q*"}, "2 columns are called 'Q1'"),
     ],
 )
@@ -103,6 +104,7 @@ def test_doubts_are_errors(text, options, message):
         ("learner;correct;order\na;0,5;1.000\na;0;999\n", {}, [999, 1000]),
         ("learner;correct;order\na;0.5;1.000\na;0;999\n", {}, [1, 999]),
         ("learner;correct;order\na;1;1.000\na;0;1.000.000\n", {}, [1000, 10**6]),
+        ('learner,correct,order\na,0.5,"1,000"\na,0,999\n', {}, [999, 1000]),
         ("learner,correct,order\na,1,1.250\na,0,0\n", {}, [0, 1.25]),
     ],
 )
@@ -125,6 +127,10 @@ def test_dates_are_not_merged_with_numbers(join, role):
         with pytest.raises(DataError, match=f"the {role} is dates in .* and numbers in"):
             join(old, new)
     assert join(dates, steps(pd.to_datetime(["2025-01-01"]), 0, role)).correct.tolist() == [0, 1]
+
+
+def test_a_matrix_may_have_its_names_last():
+    assert read("Q1,Q2,Name\n1,0,ana\n0,0,ben\n").learner.names.tolist() == ["ana", "ben"]
 
 
 def test_a_stray_conflict_does_not_stop_the_merge_and_many_are_noted():

@@ -12,6 +12,11 @@ def with_difficulties(round):
     return practice(round).assign(difficulty=lambda frame: frame["item"].factorize()[0] % 7 / 3 - 1)
 
 
+def with_no_repeats(round):
+    """No two answers have the same difficulty, so the tracker can reuse nothing that it made ready."""
+    return practice(round).assign(difficulty=lambda frame: frame.index * 0.618 % 2 - 1)
+
+
 def update(model, name="eigm", target=None, **options):
     return Side(name, "tracking:update", {"model": model, **options}, target)
 
@@ -25,6 +30,7 @@ AT_MOST_THRICE = update("bkt", "a BKT update", 1 / 3)
 CASES = [
     Case("tracker-bkt", practice, update("bkt"), (roster(10),)),
     Case("tracker-elo-growth", with_difficulties, update("elo-growth"), (AT_MOST_THRICE,)),
+    Case("tracker-no-repeats", with_no_repeats, update("elo-growth")),
     Case("tracker-kt-irt", practice, update("kt-irt"), (AT_MOST_THRICE,)),
     Case(
         "tracker-million-p99",

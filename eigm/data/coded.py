@@ -43,6 +43,12 @@ def texts_of(column: pd.Series) -> pd.Series:
     return pd.Series(column.dtype.categories.array, name=column.name)
 
 
+def texts_in_use(column: pd.Series) -> pd.Series:
+    used = np.zeros(len(column.dtype.categories) + 1, bool)
+    used[column.array.codes] = True
+    return texts_of(column)[used[:-1]]
+
+
 def by_text(column: pd.Series, convert: Callable[[pd.Series], np.ndarray]) -> np.ndarray:
     """`convert` of a coded column, made once for each text. A missing cell is the empty text."""
     codes, texts = column.array.codes, texts_of(column)

@@ -19,10 +19,14 @@ def with_marks_settled(table: Table, separator: str, choices: Choices) -> Table:
     marks = set(shown.values()) & {".", ","} | {"." for kind in frame.dtypes if kind.kind == "f"}
     if marks == {","} and separator != ",":
         return with_decimal_points(table, ",", choices).noting("decimal commas")
+    undecided = [at for at, mark in shown.items() if mark == EITHER]
     if marks == {"."}:
-        return table
+        grouped = [
+            at for at in undecided if _distinct(frame.iloc[:, at]).str.contains(",", regex=False).any()
+        ]
+        return _respelled(table, ".", grouped)
     doubts = {}
-    for at in (at for at, mark in shown.items() if mark == EITHER):
+    for at in undecided:
         text = _distinct(frame.iloc[:, at])
         if text.str.contains(".", regex=False).any() and cells.marks_of(text) == EITHER:
             text = cells.tidy(text)
@@ -35,8 +39,12 @@ def with_marks_settled(table: Table, separator: str, choices: Choices) -> Table:
 
 def with_decimal_points(table: Table, mark: str, choices: Choices) -> Table:
     """The columns of numbers respelled plainly, so that nothing later needs to know the decimal mark."""
+    return _respelled(table, mark, _unlabelled(table.frame, choices))
+
+
+def _respelled(table: Table, mark: str, positions: list[int]) -> Table:
     frame = table.frame.copy(deep=False)
-    for position in _unlabelled(frame, choices):
+    for position in positions:
         column = frame.iloc[:, position]
         if mark in cells.marks_of(column.iloc[:SAMPLE_ROWS]) and mark in cells.marks_of(column):
             respelled = coded.respelled(column, lambda text: cells.with_point(cells.tidy(text), mark))
@@ -62,4 +70,4 @@ def _sample(column: pd.Series) -> pd.Series:
 
 
 def _distinct(column: pd.Series) -> pd.Series:
-    return cells.as_text(column.drop_duplicates()) if coded.is_coded(column) else column
+    return coded.texts_in_use(column) if coded.is_coded(column) else column

@@ -128,7 +128,7 @@ def _number_kinds(table: pd.DataFrame) -> dict[str, str | None]:
 
 def _numerals(column: pd.Series) -> pd.Series | None:
     """A column's distinct texts, if all are numbers."""
-    text = cells.as_text(column.drop_duplicates() if coded.is_coded(column) else column).drop_duplicates()
+    text = coded.texts_in_use(column) if coded.is_coded(column) else cells.as_text(column).drop_duplicates()
     text = text[text != ""]
     return text if text.str.fullmatch(_LOSSLESS_NUMBER).all() else None
 

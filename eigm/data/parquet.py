@@ -46,7 +46,8 @@ def _read(raw: Bytes, named: Mapping[str, str | None]) -> pd.DataFrame:
     file = pyarrow.parquet.ParquetFile(pa.BufferReader(raw), read_dictionary=range(file.metadata.num_columns))
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     roles = [name for some in candidates(schema.names, named).values() for name in some]
-    plain, texts = [], {}
+    plain: list[tuple[str, pa.ChunkedArray]] = []
+    texts: dict[int, tuple[str, pd.Categorical]] = {}  # by position in the frame
     for position, field in enumerate(schema):
         column = file.reader.read_column(position)
         release(raw, 0, len(raw))

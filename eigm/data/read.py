@@ -287,20 +287,19 @@ def _read_several(sources: Sequence[Any] | Mapping[str, Any], choices: Choices) 
         logs[name] = replace(log, table=frame.set_axis(rows))
         notes += [f"{name}: {', '.join(log.notes)}"] * bool(log.notes)
         repeats &= table.repeats_answers
-    parts = list(logs.values())
-    limits.check_answers(sum(part.size for part in parts))
+    del log, table, frame  # `joined` frees what only `logs` holds
+    limits.check_answers(sum(part.size for part in logs.values()))
+    found = [part.roles for part in logs.values()]
     log = joined(logs)
     for role in KEYS:
-        if getattr(log, role) is None and any(getattr(part, role) is not None for part in parts):
+        if getattr(log, role) is None and any(role in own for own in found):
             notes.append(f"not every source has the {role}, so it is not used across them")
     roles: dict[str, Any] = {}
-    for role in dict.fromkeys(
-        role for part in parts for role in part.roles if getattr(log, role) is not None
-    ):
-        names = list(dict.fromkeys(part.roles[role] for part in parts if role in part.roles))
+    for role in dict.fromkeys(role for own in found for role in own if getattr(log, role) is not None):
+        names = list(dict.fromkeys(own[role] for own in found if role in own))
         roles[role] = names[0] if len(names) == 1 else " or ".join(map(str, names))
     log = replace(
-        log, index=pd.RangeIndex(len(log)), roles=roles, notes=(counted(len(parts), "source"), *notes)
+        log, index=pd.RangeIndex(len(log)), roles=roles, notes=(counted(len(found), "source"), *notes)
     )
     log = _merge_repeated_rows(log, repeats)  # an answer's rows may lie in different sources
     check_one_sequence(log, log.table.index.codes[0][log.table_row], "the sources")

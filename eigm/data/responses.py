@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Literal
@@ -316,37 +316,47 @@ def check_alike(role: str, dated: Mapping[str, bool | None]) -> None:
         )
 
 
-def joined(named: Mapping[str, Responses]) -> Responses:
-    """Several logs as one, merged by `order` or `time` where all have it, and otherwise one after another."""
-    logs = list(named.values())
-    table_starts = np.cumsum([0, *(len(log.table) for log in logs)])
-    answer_starts = np.cumsum([0, *(log.size for log in logs)])
+def joined(named: dict[str, Responses]) -> Responses:
+    """Several logs as one, merged by `order` or `time` where all have it, and otherwise one after another.
 
-    def shifted(parts: list[np.ndarray], starts: np.ndarray) -> np.ndarray:
-        return np.concatenate([part + int(start) for part, start in zip(parts, starts, strict=False)])
-
-    merged: dict[str, Any] = {}
-    for role in ROLES:
-        held = [getattr(log, role) for log in logs]
-        if (any if role in KEYS else all)(each is None for each in held):
-            merged[role] = None
-            continue
-        held = [log._blank(role) if each is None else each for log, each in zip(logs, held, strict=True)]
-        merged[role] = Labels.joined(held) if role in LABEL_ROLES else np.concatenate(held)
+    The logs are taken out of `named`, so that each of their columns can be freed once it is joined.
+    """
+    roles = [
+        r for r in ROLES if (all if r in KEYS else any)(getattr(log, r) is not None for log in named.values())
+    ]
+    for role in roles:
         check_alike(role, {name: log.dated.get(role) for name, log in named.items()})
-    shared = any(log.source_row is not None for log in logs)
-    merged["table_row"] = shifted([log.table_row for log in logs], table_starts)
-    merged["answer_of_row"] = shifted([log.answer_of_row for log in logs], answer_starts)
+    shared = any(log.source_row is not None for log in named.values())
+    parts = [_fields(named.pop(name), roles, shared) for name in list(named)]
+    table_starts = np.cumsum([0, *(len(part["table"]) for part in parts)])
+    answer_starts = np.cumsum([0, *(len(part["correct"]) for part in parts)])
+
+    def taken(name: str) -> list[Any]:
+        return [part.pop(name) for part in parts]
+
+    def shifted(name: str, starts: np.ndarray) -> np.ndarray:
+        return np.concatenate([held + int(start) for held, start in zip(taken(name), starts, strict=False)])
+
+    merged: dict[str, Any] = {"table": coded.one_below_another(taken("table"))}
+    merged |= {
+        role: (Labels.joined if role in LABEL_ROLES else np.concatenate)(taken(role)) for role in roles
+    }
+    merged["table_row"] = shifted("table_row", table_starts)
+    merged["answer_of_row"] = shifted("answer_of_row", answer_starts)
+    merged["source_row"] = shifted("source_row", table_starts) if shared else None
     put_in_order(merged)
-    return replace(
-        logs[-1],
-        **merged,
-        table=coded.one_below_another([with_distinct_headers(log.table) for log in logs]),
-        index=pd.RangeIndex(len(merged["answer_of_row"])),
-        source_row=shifted([log.source_rows() for log in logs], table_starts) if shared else None,
-        dated={role: kind for log in logs for role, kind in log.dated.items() if merged[role] is not None},
-        doubts={name: cell for log in logs for name, cell in log.doubts.items()},
-    )
+    merged["index"] = pd.RangeIndex(len(merged["answer_of_row"]))
+    merged["dated"] = {role: kind for own in taken("dated") for role, kind in own.items() if role in roles}
+    merged["doubts"] = {name: cell for own in taken("doubts") for name, cell in own.items()}
+    return Responses(**{name: held for name, held in parts[-1].items() if name not in ROLES} | merged)
+
+
+def _fields(log: Responses, roles: Sequence[str], with_source_rows: bool) -> dict[str, Any]:
+    """A log's fields by name, with blanks for the roles that it lacks."""
+    own = {each.name: getattr(log, each.name) for each in fields(log)}
+    own |= {role: log._blank(role) for role in roles if own[role] is None}
+    own["table"] = with_distinct_headers(log.table)
+    return own | {"source_row": log.source_rows() if with_source_rows else None}
 
 
 def _ascends(values: np.ndarray) -> bool:

@@ -21,7 +21,6 @@ NOT_ITEMS = re.compile(
 )
 ROW_NAMES = frozenset({"id", "name", "subject", "unnamed0"})
 NUMBERED_ITEM = re.compile(r"(?:q|question|item|i|v|x)?\d{1,3}")
-MOSTLY = 0.8  # a column with this share of outcomes is an item, and its other cells are mistakes
 
 
 def stacked(table: Table, items: Sequence[object], outcomes: np.ndarray, others: pd.DataFrame) -> Table:
@@ -101,12 +100,22 @@ def _are_numbered(items: Sequence[object]) -> bool:
 
 
 def _row_names(frame: pd.DataFrame, choices: Choices) -> object | None:
-    """The first column, if it gives each row a name of its own."""
-    first = frame.iloc[:, 0]
-    if choices.named.get("learner") == "" or any(_matches(first.name, pattern) for pattern in choices.wide):
+    """The first column, or else one with a header such as `name`, if it gives each row a name of its own."""
+    if choices.named.get("learner") == "":
         return None
-    names = plain(first.name) in ROW_NAMES or _share_of_outcomes(first) < MOSTLY
-    return first.name if names and len(Labels.of(first)) == len(first) else None
+    for position, (name, column) in enumerate(frame.items()):
+        names = plain(name) in ROW_NAMES or (
+            position == 0 and _share_of_outcomes(column) < _least_share(name)
+        )
+        chosen = any(_matches(name, pattern) for pattern in choices.wide)
+        if names and not chosen and len(Labels.of(column)) == len(column):
+            return name
+    return None
+
+
+def _least_share(name: object) -> float:
+    """A column with this share of outcomes is an item, and its other cells are mistakes."""
+    return 0.5 if NUMBERED_ITEM.fullmatch(plain(name)) else 0.8
 
 
 def _matches(name: object, pattern: str) -> bool:
@@ -134,7 +143,7 @@ def _evident_items(frame: pd.DataFrame, free: list[object], roles: dict[str, obj
     if "learner" in roles and len(Labels.of(frame[roles["learner"]])) < len(frame):
         return []
     shares = {name: _share_of_outcomes(frame[name]) for name in free if not _is_summary(name)}
-    items = [name for name, share in shares.items() if share >= MOSTLY]
+    items = [name for name, share in shares.items() if share >= _least_share(name)]
     # Any other column might be the learner, unless the table plainly opens with its items.
     opens_with_items = frame.columns[0] in items and _are_numbered(items)
     others = [name for name in shares if name not in items and (cells.tidy(frame[name]) != "").any()]
