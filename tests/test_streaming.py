@@ -61,10 +61,14 @@ def test_a_log_of_interleaved_learners_with_a_history(trace, name):
     earlier, later = frame[frame["order"] < 5], frame[frame["order"] >= 5].reset_index(drop=True)
     later["hints"] = np.where(later.index < 300, "1", "0.5")  # early parts alone would pass for integers
     earlier.assign(only_earlier=1).to_csv("earlier.csv", index=False)
-    assert trace(later, "--history", "earlier.csv", "-o", name).exit_code == 0
+    assert trace(later, "--history", "earlier.csv", "--device", "cpu", "-o", name).exit_code == 0
     written = pd.read_csv(name) if name.endswith("csv") else pd.read_parquet(name)
     expected = later.astype({"hints": float}).join(fitted("elo").trace(later, earlier))
     pd.testing.assert_frame_equal(written, expected, check_dtype=False)
+
+
+def test_an_unknown_device_is_refused(trace):
+    assert "'cpu', 'gpu'" in str(trace(sample_log(), "--device", "abacus").exception)
 
 
 def test_a_fault_in_a_late_block_leaves_the_old_file(trace, tmp_path):

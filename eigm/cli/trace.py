@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from eigm.cli.arguments import Files, TableOut, check_output
+from eigm.cli.arguments import Device, Files, TableOut, check_output
 from eigm.cli.options import reads_a_log, say, use_compilation_cache
 
 
@@ -21,14 +21,17 @@ def trace(
     ] = None,
     smooth: Annotated[bool, typer.Option("--smooth", help="Add columns that see the whole history.")] = False,
     learners: Annotated[bool, typer.Option("--learners", help="One row a learner, not an answer.")] = False,
+    device: Device = None,
     *,
     read: Any,
 ) -> None:
     """Write each answer with its prediction and the learner's state after it."""
     from eigm.api.load import load_fit
+    from eigm.inference.devices import computing_on
 
     check_output(output, [model, *files, *(history or [])])
     use_compilation_cache()
+    chosen = computing_on(device)  # an absent GPU is refused before a long read
     fitted, log = load_fit(model), read(files)
     earlier = read(history) if history else None
     for role in ("item", "skill"):
@@ -40,10 +43,11 @@ def trace(
             unseen = len(held.names.difference(fitted.context.labels[role]))
             if unseen:
                 say(f"{unseen:,} of {len(held):,} {role}s are new to the fit")
-    if learners:
-        write(fitted.learners(log, earlier).reset_index(), output)
-    else:
-        _write_as_traced(fitted, log, earlier, smooth, output)
+    with chosen:
+        if learners:
+            write(fitted.learners(log, earlier).reset_index(), output)
+        else:
+            _write_as_traced(fitted, log, earlier, smooth, output)
 
 
 def _write_as_traced(fitted: Any, log: Any, earlier: Any, smooth: bool, output: Path | None) -> None:
