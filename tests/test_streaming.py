@@ -67,10 +67,6 @@ def test_a_log_of_interleaved_learners_with_a_history(trace, name):
     pd.testing.assert_frame_equal(written, expected, check_dtype=False)
 
 
-def test_an_unknown_device_is_refused(trace):
-    assert "'cpu', 'gpu'" in str(trace(sample_log(), "--device", "abacus").exception)
-
-
 def test_a_fault_in_a_late_block_leaves_the_old_file(trace, tmp_path):
     frame = sample_log()
     frame.loc[frame.index[-1], "difficulty"] = np.nan

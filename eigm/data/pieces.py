@@ -19,7 +19,7 @@ from eigm.data import cells, coded, limits
 from eigm.data.streams import Bytes, count_lines, release
 from eigm.data.threads import each_column
 
-PIECE_BYTES = 16 << 20
+PIECE_BYTES = 8 << 20
 SAMPLE_BYTES = 1 << 20
 MOST_DISTINCT = 0.8  # of a sample's cells, in a column that is worth coding
 
