@@ -126,7 +126,7 @@ def _fit_wave(wave: list[Any], seed: int, dtype: str, done: int) -> list[Fit | E
         if number not in results:
             # Chains, and the blocks of a large log, fill the cores by themselves.
             batched = isinstance(method, PointEstimate) and log.size <= BLOCK_ANSWERS and len(wave) > 1
-            (together if batched else alone)[number] = partial(model.fit_quietly, log, method, seed)
+            (together if batched else alone)[number] = partial(model.estimate, log, method, seed)
     with working_on(dtype=dtype):
         one_by_one = ((number, _attempt(job)) for number, job in alone.items())
         for number, result in chain(Batch(len(together)).run(together), one_by_one):

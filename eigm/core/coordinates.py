@@ -90,8 +90,14 @@ class Params(Mapping[str, Param]):
                 for name, p in params.items()
             )
         )
+        given = {
+            s.name: params[s.name].prior
+            for s in slots
+            if s.prior == "other" and params[s.name].prior is not None
+        }
         table = np.zeros((len(Entries._fields), sum(slot.size for slot in slots)))
-        entries = Entries(*table)
+        made = cls(slots, table, jax.tree.map(lambda leaf: np.array(leaf, float), given))
+        entries = made.entries
         entries.scale[:] = 1
         for slot in slots:
             count = counts[slot.name]
@@ -104,9 +110,7 @@ class Params(Mapping[str, Param]):
                 entries.value[rest] = np.add.reduce(entries.value[own]) / count
                 entries.upper[rest] = np.maximum.reduce(entries.upper[own])
                 entries.padding[rest] = np.maximum.reduce(entries.free[own])
-        others = {s.name: params[s.name].prior for s in slots if s.prior == "other"}
-        given = {name: prior for name, prior in others.items() if prior is not None}
-        return cls(slots, table, jax.tree.map(lambda leaf: np.array(leaf, float), given))._scaled()
+        return made._scaled()
 
     def __or__(self, changed: Mapping[str, Param]) -> Params:
         """The same parameters with some of their numbers changed, on the host."""
@@ -117,15 +121,8 @@ class Params(Mapping[str, Param]):
 
     def _scaled(self) -> Params:
         """Fill in `start` and `step`."""
-        entries, kinds, upper = self.entries, self._kinds, self.entries.upper.copy()
-        for slot in self.slots:
-            if slot.below_complement_of:
-                other = entries.value[self._slot[slot.below_complement_of].where]
-                upper[slot.where] = np.minimum(upper[slot.where], 1 - other)
-        for link in {slot.link for slot in self.slots}:
-            entries.start[kinds[link]] = to_unconstrained(
-                link, entries.value[kinds[link]], upper[kinds[link]], np
-            )
+        entries = self.entries
+        entries.start[:] = self.unconstrained(entries.value)
         entries.step[:] = entries.free / np.sqrt(self.precision)
         return self
 
@@ -138,6 +135,10 @@ class Params(Mapping[str, Param]):
 
     @property
     def entries(self) -> Entries:
+        return self._rows if isinstance(self.table, np.ndarray) else Entries(*self.table)
+
+    @cached_property
+    def _rows(self) -> Entries:  # under `jit`, a slice belongs to the trace that took it and cannot be kept
         return Entries(*self.table)
 
     @property
@@ -162,6 +163,13 @@ class Params(Mapping[str, Param]):
         return name in self._slot
 
     def __getitem__(self, name: str) -> Param:
+        return self._views[name] if isinstance(self.table, np.ndarray) else self._view(name)
+
+    @cached_property
+    def _views(self) -> dict[str, Param]:
+        return {name: self._view(name) for name in self._slot}
+
+    def _view(self, name: str) -> Param:
         slot = self._slot[name]
         own = self.table[:, slot.where] if slot.dim else self.table[:, slot.first]
         value, information, upper, free, at_bound, padding, covariate, loc, scale = own[:9]
@@ -173,6 +181,18 @@ class Params(Mapping[str, Param]):
         return Param(
             value, prior, information, *flags, covariate, slot.link, slot.dim, slot.below_complement_of
         )
+
+    def unconstrained(self, values: np.ndarray) -> np.ndarray:
+        """A vector of values on the unconstrained scale, on the host."""
+        vector, upper = values.copy(), self.entries.upper.copy()
+        for slot in self.slots:
+            if slot.below_complement_of:
+                other = values[self._slot[slot.below_complement_of].where]
+                upper[slot.where] = np.minimum(upper[slot.where], 1 - other)
+        for link in {slot.link for slot in self.slots} - {"real"}:
+            own = self._kinds[link]
+            vector[own] = to_unconstrained(link, values[own], upper[own], np)
+        return vector
 
     def named(self, vector: Any) -> Values:
         """Each parameter's part of a vector."""

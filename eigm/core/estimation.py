@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -23,6 +24,7 @@ from eigm.inference.compiled import entry_point, work
 from eigm.inference.em import expectation_maximisation
 from eigm.inference.methods import EM, ML, PointEstimate
 from eigm.inference.optimise import Solution, Start, minimise, minimise_with
+from eigm.inference.sharding import add_blocks
 
 if TYPE_CHECKING:
     from eigm.core.model import Model
@@ -44,11 +46,12 @@ def estimate_point(model: Model, log: Responses, method: PointEstimate, seed: in
         solution = _refine_by_quadrature(problem, on_device, solution, method)
         record["objective"] = -float(solution.loss)
 
-    values, log_likelihood = jax.tree.map(np.asarray, _evaluate(on_device, solution.x))
+    coupled = model.coupled(context)
+    values, log_likelihood, between = jax.tree.map(np.asarray, _evaluate(on_device, solution.x, coupled))
     params, reported = problem.params, model.reported(problem.params)
     variance, joint = model.variances(problem, on_device, solution.x), True
     if variance is None:
-        coupling = model.coupling(values, log, context)
+        coupling = (coupled, between) if coupled else None
         variance, joint = variances(
             problem, on_device, solution, tuple(reported), log.total_answers, coupling
         )
@@ -140,11 +143,14 @@ def _refine_by_quadrature(
     return solution._replace(steps=rough.steps + solution.steps)
 
 
-@entry_point
-def _evaluate(problem: Problem, x: jax.Array) -> tuple[Values, jax.Array]:
+@partial(entry_point, static_argnums=2)
+def _evaluate(problem: Problem, x: jax.Array, coupled: str | None) -> tuple[Values, jax.Array, Any]:
+    """The values, the log-likelihood and any coupling."""
     values = problem.values_and_prior(x)[0]
-    placed = replace(problem, placement=problem.place(x)) if problem.variational else problem
-    return problem.complete(values), placed.log_likelihood(values)
+    at_nodes = replace(problem, placement=problem.place(x)) if problem.variational else problem
+    complete = problem.complete(values)
+    between = add_blocks(problem.model.coupling, complete, problem.blocks, problem.mesh) if coupled else None
+    return complete, at_nodes.log_likelihood(values), between
 
 
 def with_population(params: Mapping[str, Param], draws: Values, context: Context) -> Values:
@@ -154,18 +160,17 @@ def with_population(params: Mapping[str, Param], draws: Values, context: Context
     """
     kept = {}
     for name, param in params.items():
-        kept[name] = np.array(draws[name])
-        if param.dim:
-            count = len(context.labels[param.dim])
-            kept[name] = kept[name][:, : count + 1]
-            if not isinstance(param.prior, Pooled):
-                kept[name][:, count] = np.median(kept[name][:, :count], axis=1)
+        count = len(context.labels[param.dim]) if param.dim else 0
+        own = kept[name] = np.array(draws[name][:, : count + 1] if param.dim else draws[name])
+        if param.dim and not isinstance(param.prior, Pooled):
+            ranked = np.sort(own[:, :count])
+            own[:, count] = (ranked[:, count // 2] + ranked[:, (count - 1) // 2]) / 2
     return kept
 
 
 def _at_bounds(params: Params, values: Values, context: Context) -> dict[str, Any]:
     names, entries = [], params.entries
-    end = (params | {name: replace(params[name], value=values[name]) for name in params}).entries.start
+    end = params.unconstrained(params.joined(values, np))
     for slot in params.slots:
         start = 0 if slot.link in ("probability", "correlation") else entries.start[slot.where]
         far = entries.free[slot.where] * np.abs(end[slot.where] - start) > NEAR_BOUND

@@ -7,6 +7,7 @@ import numbers
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import jax
@@ -102,13 +103,9 @@ class Model(Stepper):
             progress.showing(f"fitting {self.name}"),
             fitting(log, self, settings, seed) as own,
         ):
-            fit = self.fit_quietly(own, settings, seed)
+            fit = self.estimate(own, settings, seed)
         fit.warn()
         return fit
-
-    def fit_quietly(self, log: Responses, method: Method, seed: int) -> Fit:
-        with working_on(answers=log.total_answers if isinstance(method, PointEstimate) else None):
-            return self.estimate(log, method, seed)
 
     def method_settings(self, method: str | Method, dtype: str) -> Method:
         settings = as_method(method)
@@ -150,7 +147,8 @@ class Model(Stepper):
     def estimate(self, log: Responses, method: Method, seed: int) -> Fit:
         """The fit to a log in which every answer has an outcome."""
         if isinstance(method, PointEstimate):
-            return estimate_point(self, log, method, seed)
+            with working_on(answers=log.total_answers):
+                return estimate_point(self, log, method, seed)
         from eigm.core.sampling import estimate_posterior  # NumPyro is slow to import
 
         return estimate_posterior(self, log, method, seed)
@@ -171,11 +169,8 @@ class Model(Stepper):
         """Each reported value's variance at `x`, for a model that has a cheap exact Hessian."""
         return None
 
-    def coupling(self, values: Values, log: Responses, context: Context) -> tuple[str, np.ndarray] | None:
-        """A real, unpooled parameter's name, and the log-likelihood's negative Hessian among its entries.
-
-        The diagonal is not read. It saves standard errors one gradient for each entry.
-        """
+    def coupled(self, context: Context) -> str | None:
+        """A real, unpooled parameter whose `coupling` saves standard errors one gradient for each entry."""
         return None
 
     def shared_variance(self, values: Values, log: Responses) -> Values:
@@ -204,6 +199,10 @@ class Model(Stepper):
         p = jnp.where(cells["answered"], tracing.scan(self, values, block)["p_correct"], 0.5)
         terms = jnp.where(cells["answered"], log_bernoulli_of(p, cells["y"]), 0)
         return jax.ops.segment_sum(terms.ravel(), cells["learner"].ravel() - 1, len(block["learner"]))
+
+    def coupling(self, values: Values, block: Block) -> jax.Array:
+        """The log-likelihood's negative Hessian among the `coupled` entries. The diagonal is not read."""
+        raise NotImplementedError
 
     def confounding(self, values: Values) -> Values:
         """For pooled parameters, the variance that other pooled parameters add to each entry's estimate."""
@@ -252,7 +251,7 @@ class Model(Stepper):
         if getattr(self, name) not in choices:
             raise ValueError(f"{name} is one of {', '.join(map(repr, choices))}, not {getattr(self, name)!r}")
 
-    @property
+    @cached_property
     def structure(self) -> Self:
         """The settings that shape the computation. Those that are numbers or priors are data, and are blanked."""
         blanked = copy(self)

@@ -6,6 +6,7 @@ shapes are then stacked and run as one computation, while other fits' host code 
 
 from __future__ import annotations
 
+import gc
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -109,6 +110,9 @@ class Batch:
         self._ready.extend((fibre, None) for fibre in fibres)
         # Devices that share a stack must be given it by one thread.
         self._pool = ThreadPoolExecutor(cores() if len(self._devices) == 1 else 1)
+        # Thousands of paused jobs would make each search for cycles cost more than the jobs themselves.
+        collecting = gc.isenabled()
+        gc.disable()
         try:
             while self._ready or self._refill():
                 fibre, answer = self._ready.popleft()
@@ -116,6 +120,8 @@ class Batch:
                 if fibre.dead:
                     yield ended
         finally:
+            if collecting:
+                gc.enable()
             self._pool.shutdown(cancel_futures=True)
             for fibre in filter(None, fibres):
                 with suppress(Exception):

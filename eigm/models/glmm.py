@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property
 from typing import Any, Literal
 
 import jax
@@ -20,15 +20,13 @@ from eigm.core.fit import Fit
 from eigm.core.model import Model, numbered_learners
 from eigm.core.params import Link, Normal, Param, Values
 from eigm.core.rows import Context, Input, Row, encode
-from eigm.core.tracing import BLOCK_ANSWERS, Block, State
+from eigm.core.tracing import Block, State
 from eigm.core.uncertainty import ALWAYS_JOINT
 from eigm.data.lanes import pad
 from eigm.data.responses import Responses
 from eigm.inference import chebyshev, quadrature
-from eigm.inference.compiled import entry_point
 from eigm.inference.logistic import log_bernoulli
 from eigm.inference.methods import ML, Method, PointEstimate
-from eigm.inference.sharding import in_threads
 from eigm.models.clock import (
     TIME,
     level_at,
@@ -40,7 +38,7 @@ from eigm.models.clock import (
 )
 from eigm.models.dispersion import LEAST_DISPERSION, estimate_dispersion
 from eigm.models.elo import NEEDS_DIFFICULTIES
-from eigm.models.glmm_likelihood import Answers, columns_of, coupling_of
+from eigm.models.glmm_likelihood import Answers, columns_of
 
 FEWEST_ANSWERS = 10  # a level with fewer is thin, and shares its mean with the next ones ...
 SHARED_ANSWERS = 50  # ... until they hold this many
@@ -105,7 +103,7 @@ class GLMM(WithEffects, Model):
             levels, counts = levels[begins], np.add.reduceat(counts, begins)
         constants = level_constants(levels) | {
             "span": np.array(float(log.processes.max(clock.max()) - levels[0]) or 1.0),
-            "dispersion": np.array(estimate_dispersion(replace(self, scoring="mode"), log)),
+            "dispersion": np.array(estimate_dispersion(self._by_mode, log)),
             "curve_variance": padded_like_labels(np.zeros(len(levels))),
         }
         return Context({self.clock: pd.Index(levels)}, constants, facts | {"n": counts.tolist()})
@@ -119,7 +117,9 @@ class GLMM(WithEffects, Model):
         """Each answer's clock and difficulty."""
         rows = encode(log, self.inputs(context), context)
         clock = rows["time"] if self.clock == "time" else log.iteration
-        return clock, np.nan_to_num(rows["difficulty"])
+        return clock, rows["difficulty"] if context.facts["difficulties"] else np.nan_to_num(
+            rows["difficulty"]
+        )
 
     def pack(self, log: Responses, context: Context) -> Block:
         clock, difficulty = self._read(log, context)
@@ -228,7 +228,7 @@ class GLMM(WithEffects, Model):
 
     def estimate(self, log: Responses, method: Method, seed: int) -> Fit:
         # Without priors no level shares its mean, so that the model is the one that other programs fit.
-        fitted = replace(self, priors="flat") if isinstance(method, ML) else self
+        fitted = self._without_priors if isinstance(method, ML) else self
         fit = with_counts(Model.estimate(fitted, log, method, seed), self.clock)
         constants, curve = dict(fit.context.constants), fit.tables[self.clock]
         if isinstance(method, PointEstimate):
@@ -239,6 +239,14 @@ class GLMM(WithEffects, Model):
                 fit = replace(fit, warnings=boundary_warning(self._singular(fit)) | dict(fit.warnings))
         return replace(fit, model=self, context=replace(fit.context, constants=constants))
 
+    @cached_property
+    def _without_priors(self) -> GLMM:
+        return replace(self, priors="flat")
+
+    @cached_property
+    def _by_mode(self) -> GLMM:
+        return replace(self, scoring="mode")
+
     def _singular(self, fit: Fit) -> list[str]:
         """The covariance's estimates at a bound. The likelihood is so flat there that a search stops short."""
         found, span = fit.tables[""], fit.context.constants["span"]
@@ -247,18 +255,14 @@ class GLMM(WithEffects, Model):
             gaps |= {"slope_sd": found["slope_sd"] * span, "correlation": 1 - np.abs(found["correlation"])}
         return [name for name, gap in gaps.items() if gap[0] < SINGULAR]
 
-    def coupling(self, values: Values, log: Responses, context: Context) -> tuple[str, np.ndarray] | None:
+    def coupled(self, context: Context) -> str | None:
+        # `coupling` leaves out how the nodes move, which matters most for short sequences. Those have few levels.
         count = len(context.labels[self.clock])
-        # This leaves out how the nodes move, which matters most for short sequences. Those have few levels.
-        if self.trend != "factor" or not ALWAYS_JOINT - 3 < count <= MOST_COUPLED:
-            return None
+        return "mean" if self.trend == "factor" and ALWAYS_JOINT - 3 < count <= MOST_COUPLED else None
 
-        def of_part(part: Responses) -> np.ndarray:
-            block = self.pack(part, context)
-            leverage = np.asarray(_leverage(self.structure, values, block))
-            return coupling_of(leverage, block["level"], block["unit"], count)
-
-        return "mean", log.processes.sum(sum(in_threads(of_part, log.blocks(BLOCK_ANSWERS)), np.zeros(())))
+    def coupling(self, values: Values, block: Block) -> jax.Array:
+        answers, units = self.answers(values, block), len(block["learner"])
+        return answers.coupling(self.effect_root(values), units, block["level"], len(values["mean"]))
 
     def shared_variance(self, values: Values, log: Responses) -> Values:
         return {"mean": values["sd"] ** 2 / log.total_learners}
@@ -327,11 +331,6 @@ class GLMM(WithEffects, Model):
         """The matrix from standardised effects to the deviations at the ends of the curve."""
         root = self.effect_root(values)
         return jnp.stack([root[0], root[0] + values["span"] * root[1]]) if self.slope else root
-
-
-@partial(entry_point, static_argnums=0)
-def _leverage(model: GLMM, values: Values, block: Block) -> jax.Array:
-    return model.answers(values, block).leverage(model.effect_root(values), len(block["learner"]))
 
 
 def _without_thin_levels(counts: np.ndarray, fewest: int) -> np.ndarray:

@@ -12,7 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from scipy import sparse
 
 from eigm.core.tracing import Block
 from eigm.data.lanes import round_up
@@ -20,9 +19,9 @@ from eigm.data.responses import Responses
 from eigm.inference import quadrature
 from eigm.inference.logistic import log_bernoulli
 
-HEIGHT = 8
+HEIGHT = 8  # a power of two
 LAST_MOVE = 3e-4  # Newton's error after such a move is about its square, and one more step follows
-LEARNERS_AT_ONCE = 2048
+ENTRIES_AT_ONCE = 1 << 22  # of a table by unit and level
 
 
 def columns_of(log: Responses, by_answer: dict[str, np.ndarray]) -> Block:
@@ -30,17 +29,18 @@ def columns_of(log: Responses, by_answer: dict[str, np.ndarray]) -> Block:
 
     A learner's sum is then a few whole rows added, which vectorises, and unequal lengths waste little.
     """
-    needed = -(-log.lengths // HEIGHT)
-    width = round_up(needed.sum())
-    first = (np.cumsum(needed) - needed) * HEIGHT
-    place = np.arange(log.size) + np.repeat(first - log.starts[:-1], log.lengths)
-    cell = place % HEIGHT * width + place // HEIGHT
+    lengths = log.lengths
+    needed = -(-lengths // HEIGHT)
+    ends = needed.cumsum()
+    width = round_up(ends[-1])
+    place = np.arange(log.size) + ((ends - needed) * HEIGHT - log.starts[:-1]).repeat(lengths)
+    cell = (place & HEIGHT - 1) * width + (place >> HEIGHT.bit_length() - 1)
     grids = {}
-    for name, values in (by_answer | {"y": log.correct, "weight": np.ones(log.size)}).items():
+    for name, values in (by_answer | {"y": log.correct, "weight": np.ones(1)}).items():
         grids[name] = np.zeros((HEIGHT, width), values.dtype)
         grids[name].ravel()[cell] = values
     unit = np.zeros(width, np.int32)
-    unit[: needed.sum()] = np.repeat(np.arange(len(needed)), needed)
+    unit[: ends[-1]] = np.arange(len(needed)).repeat(needed)
     return grids | {"unit": unit}
 
 
@@ -80,7 +80,7 @@ class Answers(NamedTuple):
         bend = sum(
             moments[i + j][:, None, None] * jnp.outer(root[i], root[j])[None] for i in axes for j in axes
         )
-        return slope, bend + jnp.eye(len(root))[None]
+        return slope, bend + jnp.eye(len(root), dtype=root.dtype)[None]
 
     def modes(self, root: jax.Array, units: int) -> jax.Array:
         """Each unit's most probable standardised effects."""
@@ -93,20 +93,33 @@ class Answers(NamedTuple):
         centre, spread = quadrature.follow_modes(
             lambda z: self.derivatives(root, z), held.modes(held_root, units)
         )
-        standard = jnp.eye(len(root))
+        standard = jnp.eye(len(root), dtype=root.dtype)
 
         def joint(z: jax.Array) -> jax.Array:
             return self.log_likelihood(_times(root, z)) + quadrature.log_normal(z, standard)
 
         return quadrature.integrate(joint, centre, spread, nodes)
 
-    def leverage(self, root: jax.Array, units: int) -> jax.Array:
-        """`[dim, HEIGHT, columns]`, such that integrating out a unit's effects takes the product of two of its
-        answers' entries from the curvature between their logits."""
+    def coupling(self, root: jax.Array, units: int, level: jax.Array, levels: int) -> jax.Array:
+        """The negative Hessian between the means of the answers' `level`s, off its diagonal.
+
+        Integrating out a unit's effects takes the product of two of its answers' leverages from the curvature
+        between their logits.
+        """
         z = self.modes(root, units)
         p = jax.nn.sigmoid(self.offset + self.shift(_times(root, z)))
         spread = root[None] @ quadrature.covariance_root(self.derivatives(root, z)[1])
-        return jnp.stack([self.weight * p * (1 - p) * self.shift(spread[:, :, k]) for k in range(len(root))])
+        leverage = jnp.stack(
+            [self.weight * p * (1 - p) * self.shift(spread[:, :, k]) for k in range(len(root))]
+        )
+        run = min(units, ENTRIES_AT_ONCE // levels)
+
+        def add(between: jax.Array, first: jax.Array) -> tuple[jax.Array, None]:
+            row = jnp.where(self.unit >= first, self.unit - first, run)[None]
+            by_unit = jnp.zeros((len(root), run, levels)).at[:, row, level].add(leverage, mode="drop")
+            return between - jnp.einsum("kui,kuj->ij", by_unit, by_unit), None
+
+        return lax.scan(add, jnp.zeros((levels, levels)), jnp.arange(0, units, run))[0]
 
 
 @jax.custom_jvp
@@ -120,15 +133,3 @@ _add_rows.defjvps(lambda change, total, grid: change.sum(axis=0))
 
 def _times(root: jax.Array, z: jax.Array) -> jax.Array:
     return sum(z[:, k, None] * root[None, :, k] for k in range(len(root)))  # type: ignore[return-value]
-
-
-def coupling_of(leverage: np.ndarray, level: np.ndarray, unit: np.ndarray, levels: int) -> np.ndarray:
-    """The negative Hessian between the levels' means, off its diagonal, from `Answers.leverage`."""
-    between = np.zeros((levels, levels))
-    at = np.broadcast_to(unit, level.shape).ravel(), level.ravel()
-    for grid in leverage:
-        by_unit = sparse.csr_array((grid.ravel(), at), (unit.max() + 1, levels))
-        for first in range(0, unit.max() + 1, LEARNERS_AT_ONCE):
-            dense = by_unit[first : first + LEARNERS_AT_ONCE].toarray()
-            between -= dense.T @ dense
-    return between
