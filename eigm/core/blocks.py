@@ -1,6 +1,7 @@
 """From a log to a stack of blocks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import reduce
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ from jax.sharding import Mesh
 from eigm.data.lanes import round_up
 from eigm.data.processes import Processes
 from eigm.data.responses import Responses
-from eigm.inference.sharding import mesh_of_all_processes, put_own
+from eigm.inference.sharding import in_threads, mesh_of_all_processes, put_own
 
 BY_UNIT = ("learner", "information")
 ALIGNMENT = 64  # in bytes; the CPU's devices use such an array in place, and copy any other
@@ -27,6 +28,11 @@ def parts_of(log: Responses, most: int) -> tuple[int, Iterator[Responses]]:
         devices = len(mesh.local_devices)
         count = -(-int(log.processes.max(count)) // devices) * devices
     return count, log.blocks(-(-log.size // count))
+
+
+def sum_over_parts(function: Callable[[Responses], np.ndarray], log: Responses, most: int) -> np.ndarray:
+    """The sum of an array over runs of whole learners with about `most` answers, in all processes."""
+    return log.processes.sum(reduce(np.add, in_threads(function, log.blocks(most))))
 
 
 def shared_mesh(processes: Processes) -> Mesh | None:

@@ -18,6 +18,7 @@ from eigm.inference import progress
 from eigm.inference.compiled import entry_point, work
 from eigm.inference.directions import scale_by_bfgs
 from eigm.inference.preconditioners import Preconditioner
+from eigm.inference.sharding import beside
 
 Loss = Callable[[jax.Array, Any], jax.Array]
 # (x[problems, size], data, running[problems]) -> losses and gradients; stopped problems may be skipped.
@@ -234,7 +235,7 @@ def minimise(
     def advance(search: Search, until: int) -> Search:
         return _descend(loss, data, search, limit, float(tolerance), until, none)[0]
 
-    return _run(advance, _begin_on_host(x, preconditioner), max_steps)
+    return _run(advance, beside(data, _begin_on_host(x, preconditioner)), max_steps)
 
 
 def minimise_each(
@@ -245,7 +246,7 @@ def minimise_each(
     def advance(search: Search, until: int) -> Search:
         return _descend_each(loss, data, search, limit, tolerance, until)
 
-    return _run(advance, _begin_on_host(x), max_steps)
+    return _run(advance, beside(data, _begin_on_host(x)), max_steps)
 
 
 def gradients_near(
@@ -263,7 +264,7 @@ def gradients_near(
     group, per_call = np.full(len(x), -1, np.int32), _probes_per_call(len(x))
     for number, coordinates in enumerate(sets):
         group[coordinates] = number
-    search, limit = _begin_on_host(x, preconditioner), np.ones_like(x)
+    search, limit = beside(data, _begin_on_host(x, preconditioner)), np.ones_like(x)
     parts = [
         _descend(loss, data, search, limit, 0.0, 0, Probes(group - at, min(per_call, len(sets) - at), nudge))[
             1

@@ -22,10 +22,8 @@ def levels_of(log: Responses, clock: np.ndarray) -> np.ndarray:
     Each distinct value of `clock[answers]` is a level, unless few answers share one, as with timestamps. Then
     the levels hold equal numbers of answers, about one from each learner.
     """
-    longest, answers = log.processes.max(log.lengths.max()), log.total_answers
-    if clock.dtype.kind == "i":  # iterations; times are floats
-        return np.arange(1, longest + 1)
     distinct = np.unique(log.processes.concatenate(pd.unique(clock)))
+    longest, answers = log.processes.max(log.lengths.max()), log.total_answers
     if len(distinct) <= max(2 * longest, answers / 10) and len(distinct) <= 20 * longest:
         return distinct
     count = max(round(answers / log.total_learners), 2)
@@ -36,7 +34,7 @@ def level_at(levels: np.ndarray, clock: np.ndarray) -> np.ndarray:
     """The level that each value of the clock falls in. Values before the first fall in the first."""
     if clock.dtype.kind == "i" and levels[0] == 1 and levels[-1] == len(levels):
         return np.minimum(clock, len(levels)) - 1
-    return np.maximum(np.searchsorted(levels, clock, "right") - 1, 0)
+    return np.searchsorted(levels[1:], clock, "right")
 
 
 def padded_like_labels(by_level: np.ndarray) -> np.ndarray:

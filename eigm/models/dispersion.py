@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from scipy.special import expit, logit
 
 from eigm.data.responses import Responses
@@ -12,18 +13,21 @@ from eigm.inference.quadrature import normal_rule
 LEAST_DISPERSION = 0.05
 
 
-def estimate_dispersion(model: Any, log: Responses) -> float:
+def estimate_dispersion(model: Any, log: Responses, **first_fit: Any) -> float:
     """`phi = 1 - mean(y (1 - y)) / mean(p (1 - p))`, by which a model divides each answer's log-likelihood.
 
     It is the model's own `dispersion` if that is given, and 1 where every outcome is 0 or 1. Otherwise `p`
-    comes from a first fit, averaged over what that fit does not know of the learner's ability.
+    comes from a fit with the settings `first_fit`, averaged over what it does not know of the learner's ability.
     """
     if model.dispersion is not None:
         return float(model.dispersion)
-    partial = log.processes.mean(log.correct * (1 - log.correct))
-    if partial == 0:
+    partial = (
+        float(log.processes.sum(log.correct.sum() - np.einsum("i,i", log.correct, log.correct)))
+        / log.total_answers
+    )
+    if partial <= 0:
         return 1.0
-    traced = replace(model, dispersion=1.0).estimate(log, MAP(), 0).trace_answers(log)
+    traced = replace(model, dispersion=1.0, **first_fit).estimate(log, MAP(), 0).trace_answers(log)
     centre, deviation = logit(traced["p_correct"]), traced["ability_sd"]
     points, weights = normal_rule(5)
     chances = (expit(centre + point * deviation) for point in points[:, 0])

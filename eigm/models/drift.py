@@ -38,7 +38,7 @@ def drifted(belief: Belief, persistence: Any) -> Belief:
 
 
 def _rule(nodes: int, like: jax.Array) -> tuple[np.ndarray, np.ndarray]:
-    points, weights = (each.reshape(-1, *[1] * like.ndim) for each in normal_rule(nodes))
+    points, weights = (each.reshape(-1, *[1] * like.ndim).astype(like.dtype) for each in normal_rule(nodes))
     return points, weights
 
 

@@ -14,13 +14,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
+from eigm.core.blocks import sum_over_parts
 from eigm.core.effects import WithEffects
 from eigm.core.estimation import boundary_warning
 from eigm.core.fit import Fit
 from eigm.core.model import Model, numbered_learners
 from eigm.core.params import Link, Normal, Param, Values
 from eigm.core.rows import Context, Input, Row, encode
-from eigm.core.tracing import Block, State
+from eigm.core.tracing import BLOCK_ANSWERS, Block, State
 from eigm.core.uncertainty import ALWAYS_JOINT
 from eigm.data.lanes import pad
 from eigm.data.responses import Responses
@@ -38,7 +39,7 @@ from eigm.models.clock import (
 )
 from eigm.models.dispersion import LEAST_DISPERSION, estimate_dispersion
 from eigm.models.elo import NEEDS_DIFFICULTIES
-from eigm.models.glmm_likelihood import Answers, columns_of
+from eigm.models.glmm_likelihood import Answers, columns_of, without_spare_columns
 
 FEWEST_ANSWERS = 10  # a level with fewer is thin, and shares its mean with the next ones ...
 SHARED_ANSWERS = 50  # ... until they hold this many
@@ -95,15 +96,20 @@ class GLMM(WithEffects, Model):
 
     def prepare(self, log: Responses) -> Context:
         facts = {"difficulties": log.difficulty is not None or log.item is not None}
-        clock = self._read(log, Context(facts=facts))[0]
-        levels = levels_of(log, clock)
-        counts = log.processes.sum(np.bincount(level_at(levels, clock), minlength=len(levels)))
+        if self.clock == "time":
+            time = encode(log, {"time": TIME}, Context())["time"]
+            levels, last = levels_of(log, time), log.processes.max(time.max())
+            counts = log.processes.sum(np.bincount(level_at(levels, time), minlength=len(levels)))
+        else:
+            last = log.processes.max(log.lengths.max())
+            by_length = log.processes.sum(np.bincount(log.lengths, minlength=last + 1))
+            levels, counts = np.arange(1, last + 1), np.cumsum(by_length[:0:-1])[::-1]
         if self.trend == "factor" and self.priors != "flat":
             begins = _without_thin_levels(counts, min(FEWEST_ANSWERS, (log.total_learners + 1) // 2))
             levels, counts = levels[begins], np.add.reduceat(counts, begins)
         constants = level_constants(levels) | {
-            "span": np.array(float(log.processes.max(clock.max()) - levels[0]) or 1.0),
-            "dispersion": np.array(estimate_dispersion(self._by_mode, log)),
+            "span": np.array(float(last - levels[0]) or 1.0),
+            "dispersion": np.array(estimate_dispersion(self, log, scoring="mode")),
             "curve_variance": padded_like_labels(np.zeros(len(levels))),
         }
         return Context({self.clock: pd.Index(levels)}, constants, facts | {"n": counts.tolist()})
@@ -134,15 +140,20 @@ class GLMM(WithEffects, Model):
         information = pad(VARIANCE_OF_ANSWER / context.constants["dispersion"] * sums, len(learner))
         return columns_of(log, by_answer) | {"learner": learner, "information": information}
 
+    trimmed = staticmethod(without_spare_columns)  # for the samplers
+
     # The parameters and their priors.
 
     def parameters(self, log: Responses, context: Context, flat: bool) -> dict[str, Param]:
-        clock, difficulty = self._read(log, context)
         levels, span = context.labels[self.clock].to_numpy(), float(context.constants["span"])
-        level, n = level_at(levels, clock), np.array(context.facts["n"])
-        right, hardness = (
-            log.processes.sum(np.bincount(level, each, len(n))) for each in (log.correct, difficulty)
-        )
+        n = np.array(context.facts["n"])
+
+        def by_level(part: Responses) -> np.ndarray:
+            clock, difficulty = self._read(part, context)
+            level = level_at(levels, clock)
+            return np.array([np.bincount(level, each, len(n)) for each in (part.correct, difficulty)])
+
+        right, hardness = sum_over_parts(by_level, log, BLOCK_ANSWERS // 4)
         share = (right.sum() + 0.5) / (n.sum() + 1)
         weight = share * (1 - share) * 0.8 / float(context.constants["dispersion"])
         rough = hardness / n + logit((right + 2 * share) / (n + 2))
@@ -242,10 +253,6 @@ class GLMM(WithEffects, Model):
     @cached_property
     def _without_priors(self) -> GLMM:
         return replace(self, priors="flat")
-
-    @cached_property
-    def _by_mode(self) -> GLMM:
-        return replace(self, scoring="mode")
 
     def _singular(self, fit: Fit) -> list[str]:
         """The covariance's estimates at a bound. The likelihood is so flat there that a search stops short."""

@@ -6,6 +6,7 @@ Learners are independent given the curve, so all their modes are found at once. 
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -36,12 +37,20 @@ def columns_of(log: Responses, by_answer: dict[str, np.ndarray]) -> Block:
     place = np.arange(log.size) + ((ends - needed) * HEIGHT - log.starts[:-1]).repeat(lengths)
     cell = (place & HEIGHT - 1) * width + (place >> HEIGHT.bit_length() - 1)
     grids = {}
-    for name, values in (by_answer | {"y": log.correct, "weight": np.ones(1)}).items():
+    for name, values in (by_answer | {"y": log.correct, "weight": np.ones(1, bool)}).items():
         grids[name] = np.zeros((HEIGHT, width), values.dtype)
         grids[name].ravel()[cell] = values
     unit = np.zeros(width, np.int32)
     unit[: ends[-1]] = np.arange(len(needed)).repeat(needed)
     return grids | {"unit": unit}
+
+
+def without_spare_columns(blocks: Block) -> Block:
+    """A stack of blocks, rounded up more finely. That pays for a run so long that compiling is little of it."""
+    used = int((blocks["weight"][:, 0] > 0).sum(axis=1).max())
+    width = used + -used % (1 << max(used.bit_length() - 5, 4))
+    by_column = blocks.keys() - {"learner", "information"}
+    return blocks | {name: np.ascontiguousarray(blocks[name][..., :width]) for name in by_column}
 
 
 class Answers(NamedTuple):
@@ -50,7 +59,7 @@ class Answers(NamedTuple):
     offset: Any
     elapsed: Any  # None without a random slope
     y: Any
-    weight: Any  # 0 for padding
+    weight: Any  # 0 for padding, and else the same throughout a column
     unit: Any  # [columns]
 
     def shift(self, effects: jax.Array) -> jax.Array:
@@ -66,7 +75,9 @@ class Answers(NamedTuple):
         return jax.ops.segment_sum(_add_rows(grid), self.unit, units)
 
     def log_likelihood(self, effects: jax.Array) -> jax.Array:
-        return jax.ops.segment_sum(self.terms(effects).sum(axis=0), self.unit, len(effects))
+        return jax.ops.segment_sum(
+            _by_column(self.offset + self.shift(effects), self.y, self.weight), self.unit, len(effects)
+        )
 
     def derivatives(self, root: jax.Array, z: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The gradient and negative Hessian of each unit's joint density in its standardised effects."""
@@ -120,6 +131,28 @@ class Answers(NamedTuple):
             return between - jnp.einsum("kui,kuj->ij", by_unit, by_unit), None
 
         return lax.scan(add, jnp.zeros((levels, levels)), jnp.arange(0, units, run))[0]
+
+
+def _by_column_and_residuals(
+    logit: jax.Array, y: jax.Array, weight: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """A logarithm costs more than all the rest, so a column takes one, of a product of factors from 1/2 to 1."""
+    likelier = 1 / (1 + jnp.exp(-jnp.abs(logit)))
+    product = reduce(jnp.multiply, jnp.where(weight > 0, likelier, 1))
+    total = reduce(jnp.add, weight * (y * logit - jnp.maximum(logit, 0))) + weight[0] * jnp.log(product)
+    return total, weight * (y - jnp.where(logit >= 0, likelier, 1 - likelier))
+
+
+@jax.custom_jvp
+def _by_column(logit: jax.Array, y: jax.Array, weight: jax.Array) -> jax.Array:
+    """Each column's log-likelihood. Only the logits have a derivative."""
+    return _by_column_and_residuals(logit, y, weight)[0]
+
+
+@_by_column.defjvp
+def _by_column_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    total, residuals = _by_column_and_residuals(*primals)
+    return total, (residuals * tangents[0]).sum(axis=0)
 
 
 @jax.custom_jvp

@@ -49,20 +49,21 @@ def _losses(x: jax.Array, problem: Problem, running: jax.Array) -> tuple[jax.Arr
         values, priors = problem.values_and_prior(params.joined(moved))
         return {name: values[name] for name in names}, sum(priors[name] for name in names)
 
-    def by_skill(searched: Values, block: Any) -> jax.Array:
+    def by_skill(values: Values, running: jax.Array, block: Any) -> jax.Array:
         # A group whose skills have all stopped is skipped.
-        logits = model.logits(*problem.narrowed((problem.complete(held | searched), None, block)))
+        logits = model.logits(*problem.narrowed((model.derive(values), None, block)))
         wanted = (running[block["seats"]["skill"]] & (block["seats"]["copies"] > 0)).any(axis=1)
         chains = block["chains"]._replace(steps=block["chains"].steps * wanted)
         return model.by_skill(mastery.log_likelihood(logits, chains).astype(float), block, skills)
 
-    def with_gradient(searched: Values, block: Any) -> tuple[jax.Array, Values]:
-        fit, pull_back = jax.vjp(jax.vmap(lambda start: by_skill(start, block)), searched)
+    def with_gradient(shared: Any, block: Any) -> tuple[jax.Array, Values]:
+        searched, held, running = shared
+        fit, pull_back = jax.vjp(jax.vmap(lambda start: by_skill(held | start, running, block)), searched)
         return fit, pull_back(jnp.ones_like(fit))[0]
 
-    held = problem.values_and_prior(jnp.zeros(params.size))[0]
+    held = problem.constants | problem.values_and_prior(jnp.zeros(params.size))[0]
     (searched, priors), pull_back = jax.vjp(jax.vmap(values_and_priors), x.reshape(-1, skills, len(names)))
-    fit, slopes = add_blocks(with_gradient, searched, problem.blocks, problem.mesh)
+    fit, slopes = add_blocks(with_gradient, (searched, held, running), problem.blocks, problem.mesh)
     return -(fit + priors).ravel(), -pull_back((slopes, jnp.ones_like(priors)))[0].reshape(x.shape)
 
 
