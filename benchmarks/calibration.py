@@ -5,10 +5,8 @@ the sampler is right, the truth's rank among the posterior draws is uniform.
 """
 
 import argparse
-import os
 import sys
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import numpyro.distributions as dist
@@ -85,17 +83,17 @@ def ranks(model, method, logs):
     """For each log and each parameter's first entry, the truth's rank, spread evenly over 0 to 1."""
     settings = METHODS[method](chains=1, warmup=100, draws=19 * THINNING, progress=False)
 
-    def of_log(seed):
-        rng = np.random.default_rng(seed)
-        fitted, truth, frame = SIMULATORS[model](rng)
-        draws = fitted.fit(frame, settings, seed=seed).draws
+    rngs = [np.random.default_rng(seed) for seed in range(logs)]
+    models, truths, frames = zip(*map(SIMULATORS[model], rngs), strict=True)
+    with warnings.catch_warnings(action="ignore", category=eigm.ConvergenceWarning):
+        fits = eigm.fit_many(models[0], frames, settings, seed=0)
+
+    def of_log(fit, truth, rng):
+        draws = fit.draws
         below = {n: draws[n].reshape(len(draws[n]), -1)[::THINNING, 0] < np.ravel(truth[n])[0] for n in truth}
         return {name: (each.sum() + rng.random()) / (len(each) + 1) for name, each in below.items()}
 
-    with warnings.catch_warnings(action="ignore", category=eigm.ConvergenceWarning):
-        first = of_log(0)  # compiles
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            return pd.DataFrame([first, *pool.map(of_log, range(1, logs))])
+    return pd.DataFrame(map(of_log, fits, truths, rngs))
 
 
 def uniformity(table):

@@ -14,7 +14,7 @@ from benchmarks import calibration
 from eigm.api.models import MODELS, model_class
 from eigm.core import problem, sampling
 from eigm.core.centring import recentred
-from eigm.core.density import Density, potential
+from eigm.core.density import UNITS, Density, potential
 from eigm.core.slicing import WHOLE, Slicer, _given
 from eigm.inference.methods import METHODS
 from eigm.inference.metric import Metric
@@ -106,7 +106,7 @@ def test_what_cannot_be_sampled_is_refused():
 def density_of(model, frame):
     log = eigm.read(frame).for_fitting()
     found, context = problem.Problem.of(model, log, flat=False)
-    return Density.of(found), log, context
+    return Density.of(found, log, context), log, context
 
 
 SLICED = {
@@ -149,9 +149,24 @@ def test_a_blocks_parts_are_independent_and_add_up_to_the_whole(name, monkeypatc
                 assert (moved - still).sum() == pytest.approx(whole[1] - whole[0], abs=1e-8)
 
 
+def test_an_items_centre_gives_its_observed_share_right():
+    """Exactly so where abilities do not differ, nothing is forgotten and each item has one place."""
+    place = np.tile(np.arange(4), 30)
+    right = np.random.default_rng(0).binomial(1, 0.2 + 0.2 * place)
+    frame = pd.DataFrame({"learner": np.arange(120) // 4, "skill": "a", "item": place, "correct": right})
+    given = {"prior": 0.3, "learn": 0.2, "forget": 0.0, "c0": -0.4, "gap": 2.5}
+    with jax.enable_x64(True):
+        guide = density_of(eigm.KTIRT(), frame)[0].guide
+        found = guide.centres({name: np.array([value]) for name, value in given.items()} | {"sd": 0.0})
+    logit, known = -0.4 - np.asarray(found["difficulty"])[:4], 1 - 0.7 * 0.8 ** np.arange(4)
+    expected = (1 - known) * special.expit(logit) + known * special.expit(logit + 2.5)
+    np.testing.assert_allclose(expected, guide.share[:4], atol=1e-9)
+    np.testing.assert_allclose(expected, frame.groupby("item")["correct"].mean(), atol=0.02)
+
+
 def test_recentring_changes_the_coordinates_and_not_the_posterior():
     with jax.enable_x64(True):
-        density = density_of(eigm.BKT(), eigm.simulate.mastery(12, 3, 6, seed=3))[0]
+        density = density_of(eigm.KTIRT(), eigm.simulate.mastery(12, 3, 6, seed=3))[0]
         size = len(density.spare)
         x = 2 * np.random.default_rng(0).normal(size=(40, size))
         new, moved = recentred(density, jax.device_put(density), x)
@@ -161,6 +176,7 @@ def test_recentring_changes_the_coordinates_and_not_the_posterior():
         def on_the_natural_scale(density, x):
             def values(x):
                 found = density.values_and_prior(x)[0]
+                found = found | {UNITS: density.effects_and_prior(x, found)[0]}
                 at = jax.numpy.append(x, 0)
                 for name, place in density.places.items():
                     at = at.at[place].set(found[name])

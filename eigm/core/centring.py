@@ -12,67 +12,63 @@ from typing import Any
 import jax
 import numpy as np
 
-from eigm.core import params as scales
+from eigm.core.coordinates import Params
 from eigm.core.density import Density
 from eigm.core.params import Pooled, Values
 from eigm.core.pointwise import for_each_draw
 from eigm.inference.compiled import entry_point
 
-CANDIDATES = np.geomspace(1 / 64, 2, 15)  # multiples of the guessed information
+CANDIDATES = np.geomspace(1 / 32, 4, 15)  # of an entry's information, in multiples of its draws' precision
 FARTHEST_CENTRE = 12.0  # from the draws' mean
 DRAWS_PER_CALL = 100
 
 
 @entry_point
-def _unwhiten(density: Density, x: jax.Array) -> tuple[Values, Values]:
-    params = density.problem.params
-    return jax.vmap(lambda x: scales.unwhiten(params, {name: x[density.places[name]] for name in params}))(x)
+def _unwhiten(density: Density, x: jax.Array) -> tuple[jax.Array, Values, Values]:
+    """The unconstrained numbers, as a vector and by name, and the guide's shifts."""
+    unconstrained, _, shifts = jax.vmap(density.unwhiten)(x)
+    return unconstrained, jax.vmap(density.problem.params.named)(unconstrained), shifts
 
 
-_constrain = entry_point(scales.constrain)
+_whiten = entry_point(jax.vmap(Density.whiten, (None, 0, 0)))
+_constrain = entry_point(Params.constrain)
 
 
-def _best_normal(draws: np.ndarray, mean: Any, spread: np.ndarray, guessed: np.ndarray) -> np.ndarray:
+def _best_normal(draws: np.ndarray, mean: Any, spread: np.ndarray) -> np.ndarray:
     """Each entry's centre and information under which `draws[count, entries]` are likeliest, given the pooling."""
-    fits = []
-    for information in np.outer(CANDIDATES, guessed + 1e-6):
+    fits, middle = [], draws.mean(axis=0)
+    for information in np.outer(CANDIDATES, 1 / (draws.var(axis=0) + 1e-6)):
         precision = information + spread**-2
         unexplained = draws - mean / (spread**2 * precision)
         centre = unexplained.sum(axis=0) / (information / precision).sum(axis=0)
-        centre = draws.mean(axis=0) + np.clip(centre - draws.mean(axis=0), -FARTHEST_CENTRE, FARTHEST_CENTRE)
+        centre = middle + np.clip(centre - middle, -FARTHEST_CENTRE, FARTHEST_CENTRE)
         misfit = precision * (unexplained - centre * information / precision) ** 2 - np.log(precision)
         fits.append([misfit.sum(axis=0), centre, information])
     misfits, *found = np.swapaxes(fits, 0, 1)
-    best = misfits.argmin(axis=0)
-    return np.array(found)[:, best, np.arange(len(guessed))]
+    return np.array(found)[:, misfits.argmin(axis=0), np.arange(len(middle))]
 
 
 def recentred(original: Density, density: Density, x: np.ndarray) -> tuple[Density, np.ndarray]:
     """A better parametrisation of `density`, and the draws `x[count, size]` in it. `original` is on the host."""
-    params = dict(original.problem.params)
-    pooled = [name for name, param in params.items() if isinstance(param.prior, Pooled)]
+    params = original.problem.params
+    pooled = {name: param for name, param in params.items() if isinstance(param.prior, Pooled)}
     if not pooled:
         return density, x
-    draws = for_each_draw(partial(_unwhiten, density), x, DRAWS_PER_CALL)[0]
-    centres, at_centre = scales.unconstrained_start(params, np), x.copy()
-    for name in pooled:
-        param, free = params[name], params[name].free
-        mean, spread = draws.get(f"{name}_mean", np.zeros(1)), np.exp(draws[f"{name}_sd"])
-        information = param.information.copy()
-        centres[name][free], information[free] = _best_normal(
-            draws[name][:, free], mean[:, None], spread[:, None], information[free]
-        )
-        params[name] = replace(param, information=information)
-        at_centre[:, original.places[name][free]] = 0
-    values = jax.device_get(_constrain(density.problem.params, centres))
-    params |= {name: replace(params[name], value=values[name]) for name in pooled}
-    density = replace(density, problem=replace(density.problem, params=jax.device_put(params)))
-
-    x, (centre, log_deviation) = (
-        x.copy(),
-        for_each_draw(partial(_unwhiten, density), at_centre, DRAWS_PER_CALL),
+    unconstrained, draws, shifts = for_each_draw(partial(_unwhiten, density), x, DRAWS_PER_CALL)
+    centres, information = (
+        params.named(each.copy()) for each in (params.entries.start, params.entries.information)
     )
-    for name in pooled:
-        whitened, free = (draws[name] - centre[name]) / np.exp(log_deviation[name]), params[name].free
-        x[:, original.places[name][free]] = whitened[:, free]
-    return density, x
+    for name, param in pooled.items():
+        free, shift = param.free, shifts[name][:, param.free] if name in shifts else 0
+        mean = draws.get(f"{name}_mean", np.zeros(1))[:, None]
+        if param.covariate is not None:
+            mean = mean + np.outer(draws[f"{name}_slope"], param.covariate[free])
+        centres[name][free], information[name][free] = _best_normal(
+            draws[name][:, free] - shift, mean - shift, np.exp(draws[f"{name}_sd"])[:, None]
+        )
+    values = jax.device_get(_constrain(params, params.joined(centres, np)))
+    params |= {
+        name: replace(p, value=values[name], information=information[name]) for name, p in pooled.items()
+    }
+    density = jax.device_put(replace(density, problem=replace(density.problem, params=params)))
+    return density, for_each_draw(lambda each: _whiten(density, *each), (x, unconstrained), DRAWS_PER_CALL)

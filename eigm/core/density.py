@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from eigm.core import params as scales
-from eigm.core.params import Values
+from eigm.core.params import LONGEST_MOVE, Pooled, Values
 from eigm.core.problem import Problem
+from eigm.core.rows import Context
 from eigm.core.tracing import Block
 from eigm.data.lanes import pad
+from eigm.data.responses import Responses
 from eigm.inference import quadrature
 from eigm.inference.compiled import entry_point
 from eigm.inference.directions import solve_small
@@ -22,6 +23,15 @@ from eigm.inference.optimise import Start
 from eigm.inference.sharding import sum_blocks
 
 UNITS = ""  # the name under which the units' effects lie among the parameters
+
+
+class Guide(Protocol):
+    """A model's word on where the answers put some real parameters' entries, given the other parameters."""
+
+    @property
+    def guided(self) -> Values: ...
+
+    def centres(self, values: Values) -> Values: ...
 
 
 @jax.tree_util.register_dataclass
@@ -34,11 +44,17 @@ class Density:
 
     problem: Problem
     places: Values  # each entry's place in `x`, or -1 where it is held; the units' are [blocks, units, dim]
+    joined_places: Any  # the parameters' places as one vector
     spare: Any  # [size], whether a coordinate is spare
     information: Any = None  # [blocks, units, dim, dim], each effect's expected curvature
+    guide: Guide | None = None  # a guided entry's starting value is an offset from its moving centre
 
     @classmethod
-    def of(cls, problem: Problem) -> Density:
+    def of(cls, problem: Problem, log: Responses, context: Context) -> Density:
+        guide = problem.model.guide(problem, log, context) if hasattr(problem.model, "guide") else None
+        problem = problem if guide is None else _guided(problem, guide)
+        if hasattr(problem.model, "trimmed"):
+            problem = replace(problem, blocks=problem.model.trimmed(problem.blocks))
         free = {name: param.free for name, param in problem.params.items()}
         information = None
         if problem.has_effects:
@@ -52,31 +68,57 @@ class Density:
             )
             count += int(mask.sum())
         grain = 1 << max(count.bit_length() - 4, 2)
-        return cls(problem, places, np.arange(count + -count % grain) >= count, jax.device_get(information))
+        spare = np.arange(count + -count % grain) >= count
+        return cls(
+            problem, places, problem.params.joined(places, np), spare, jax.device_get(information), guide
+        )
 
     def position_of(self, start: Start | None) -> np.ndarray:
         """The `x` of the problem's own vector, or of its starting values."""
-        x, at = np.zeros(len(self.spare)), self.problem.coordinates
+        x, free = np.zeros(len(self.spare)), np.flatnonzero(self.joined_places >= 0)
         if start is not None:
-            for name, param in self.problem.params.items():
-                x[self.places[name][param.free]] = start.x[at[name][param.free]]
+            x[self.joined_places[free]] = start.x[free]
         return x
 
     def longest_moves(self) -> np.ndarray:
-        moves = {name: scales.longest_move(param) for name, param in self.problem.params.items()}
+        moves = self.problem.params.named(self.problem.params.longest_moves())
         if self.problem.has_effects:
-            moves[UNITS] = scales.LONGEST_MOVE * np.sqrt(np.einsum("buii->bui", self.information) + 1)
+            moves[UNITS] = LONGEST_MOVE * np.sqrt(np.einsum("buii->bui", self.information) + 1)
         longest = [moves[name][place >= 0] for name, place in self.places.items()]
         return pad(np.concatenate(longest), len(self.spare), 1)
 
-    def values_and_prior(self, x: jax.Array) -> tuple[Values, Values]:
+    def unwhiten(self, x: jax.Array) -> tuple[jax.Array, jax.Array, Values]:
+        """The vectors of unconstrained numbers and log Jacobians, and how far the guide has moved any centres."""
+        params = self.problem.params
+        unconstrained, stretch = params.unwhiten(x[self.joined_places])
+        if self.guide is None:
+            return unconstrained, stretch, {}
+        shifts, moved = {}, params.named(unconstrained)
+        for name, centre in self.guide.centres(params.constrain(unconstrained)).items():
+            param = params[name]
+            shifts[name] = jnp.where(self.guide.guided[name] & param.free, centre, 0)
+            # Pooling leaves an entry this share of the way from the mean to its centre.
+            variance = jnp.exp(2 * params.named(stretch)[name])
+            moved[name] += shifts[name] * (
+                param.information * variance if isinstance(param.prior, Pooled) else 1
+            )
+        return params.joined(moved), stretch, shifts
+
+    def whiten(self, x: jax.Array, unconstrained: jax.Array) -> jax.Array:
+        """`x` with its pooled entries moved to these unconstrained numbers."""
+        params = self.problem.params
+        pooled = {name: param.free & isinstance(param.prior, Pooled) for name, param in params.items()}
+        places = jnp.where(params.joined(pooled), self.joined_places, len(x))
+        for _pass in range(1 if self.guide is None else 2):  # a guided entry's centre waits for the others
+            now, log_deviation, _ = self.unwhiten(x)
+            x = x.at[places].add((unconstrained - now) * jnp.exp(-log_deviation))
+        return x
+
+    def values_and_prior(self, x: jax.Array) -> tuple[Values, jax.Array]:
         """The parameters' values with the constants and what the model derives, and each entry's log prior."""
-        whitened = [
-            x[self.places[name]].ravel() if name in self.problem.params else jnp.zeros(at.size)
-            for name, at in self.problem.coordinates.items()
-        ]
-        values, priors = self.problem.values_and_prior(jnp.concatenate(whitened), jacobian=True)
-        return self.problem.complete(values), priors
+        params, (unconstrained, stretch, _) = self.problem.params, self.unwhiten(x)
+        values = params.constrain(unconstrained)
+        return self.problem.complete(values), params.log_priors(unconstrained, values, True) + stretch
 
     def effects_and_prior(self, x: jax.Array, values: Values) -> tuple[Any, jax.Array]:
         """The effects `[blocks, units, dim]`, and each unit's log prior.
@@ -109,13 +151,25 @@ class Density:
             return model.log_likelihood(data[1] | inputs[0], inputs[1], data[0]).sum()
 
         fit = sum_blocks(total, smooth, effects, (self.problem.blocks, self.problem.constants_by_block()))
-        return (
-            fit + prior.sum() + sum(each.sum() for each in priors.values()) - jnp.sum(self.spare * x**2) / 2
-        )
+        return fit + prior.sum() + priors.sum() - jnp.sum(self.spare * x**2) / 2
 
 
 def potential(x: jax.Array, density: Density) -> jax.Array:
     return -density.log_density(x)
+
+
+def _guided(problem: Problem, guide: Guide) -> Problem:
+    """Guided entries start at their centres. They follow the rest, of which the answers then say much less."""
+    params = dict(problem.params)
+    for name, guided in guide.guided.items():
+        params[name] = replace(
+            params[name], value=np.where(guided & params[name].free, 0, params[name].value)
+        )
+    start = problem.constants | {name: param.value for name, param in problem.params.items()}
+    for name, variance in problem.model.confounding(start).items():
+        alone = params[name].information
+        params[name] = replace(params[name], information=alone / (1 + alone * variance))
+    return replace(problem, params=problem.params | params)
 
 
 def _unwhiten(whitened: jax.Array, precision: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from eigm.core.coordinates import Params
 from eigm.core.fit import Fit, padded_draws
 from eigm.core.pointwise import by_learner, replicate
 from eigm.core.problem import Problem, packed
@@ -87,7 +88,10 @@ def _statistics(fit: Fit) -> xr.Dataset:
 
 def _log_likelihood(fit: Fit, log: Responses) -> xr.Dataset:
     problem = Problem(
-        {}, dict(fit.context.constants), packed(fit.model, log, fit.context), model=fit.model.structure
+        Params.of({}, {}),
+        dict(fit.context.constants),
+        packed(fit.model, log, fit.context),
+        model=fit.model.structure,
     )
     terms = by_learner(
         problem, padded_draws(fit.draws, np.arange(fit.record["chains"] * fit.record["draws"]))

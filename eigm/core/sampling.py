@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +23,7 @@ from eigm.inference.chains import Chains, Target, thinned
 from eigm.inference.compiled import entry_point
 from eigm.inference.methods import MAP, NUTS, Method, Sampling
 from eigm.inference.mixing import mixing
-from eigm.inference.nuts import NoUTurn
+from eigm.inference.nuts import CAREFUL_ACCEPT, NoUTurn
 
 if TYPE_CHECKING:
     from eigm.core.model import Model
@@ -41,7 +42,7 @@ def estimate_posterior(model: Model, log: Responses, method: Method, seed: int) 
     params = dict(problem.params)
     if not any(param.free.any() for param in params.values()):
         raise ValueError(f"{model!r} holds every parameter fixed, so there is nothing to sample; use 'map'")
-    density, reported = Density.of(problem), model.reported(params)
+    density, reported = Density.of(problem, log, context), model.reported(params)
     start = density.position_of(model.search_starts(problem, MAP(), seed))
     target = Target(
         potential, jax.device_put(density), start, density.longest_moves(), partial(recentred, density)
@@ -49,7 +50,8 @@ def estimate_posterior(model: Model, log: Responses, method: Method, seed: int) 
     sampler = NoUTurn(potential, method) if isinstance(method, NUTS) else Slicer.of(density, log, context)
     dims = {name: dim for name, (dim, _) in reported.items()}
     count, thin = method.draws or DRAWS, 1
-    with Chains(sampler, target, method, seed) as chains:
+    # Logs that share a seed, as in `fit_many`, must not share their Monte Carlo errors.
+    with Chains(sampler, target, method, (seed, zlib.crc32(log.correct.tobytes()))) as chains:
         chains.warm_up()
         statistics = chains.draw(count)
         while True:
@@ -136,7 +138,7 @@ def _warnings(model: Model, method: Sampling, record: dict[str, Any]) -> dict[st
         changes.append(f"warmup={max(2 * method.warmup, Sampling.warmup)}")
     if isinstance(method, NUTS) and record["divergences"]:
         faults.append(f"{record['divergences']:,} of {method.chains * record['draws']:,} draws diverged")
-        changes.append(f"target_accept={1 - (1 - method.target_accept) / 5:g}")
+        changes.append(f"target_accept={1 - (1 - (method.target_accept or CAREFUL_ACCEPT)) / 5:g}")
     if not faults:
         return {}
     return {

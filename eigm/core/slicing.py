@@ -34,7 +34,9 @@ class Layout:
     part: np.ndarray  # [size], -1 for none
 
     def directions(self, metric: Metric) -> np.ndarray:
-        directions = np.zeros((self.own.shape[1], len(self.part)))
+        """Along a part's principal axes, and where it has several, along its own coordinates too: tails do."""
+        rounds = min(self.own.shape[1], 2)
+        directions = np.zeros((rounds, self.own.shape[1], len(self.part)))
         members = np.argsort(self.part, kind="stable")
         starts = np.searchsorted(self.part[members], np.arange(len(self.own) + 1))
         for part in np.flatnonzero((self.own >= 0).any(axis=1)):
@@ -42,8 +44,11 @@ class Layout:
             leading = np.searchsorted(among, own)
             columns = np.linalg.solve(metric.precision_among(among), np.eye(len(among))[:, leading])
             variance, axes = np.linalg.eigh(columns[leading])
-            directions[: len(own), among] = (columns @ (axes / np.sqrt(variance))).T
-        return directions
+            precision = axes / variance @ axes.T
+            turns = axes / np.sqrt(variance), precision / np.sqrt(np.diag(precision))
+            for moves, turn in zip(directions, turns, strict=False):
+                moves[: len(own), among] = (columns @ turn).T
+        return directions.reshape(-1, len(self.part))
 
 
 def _by_label(dim: str, density: Density, key: jax.Array, x: jax.Array) -> Any:
@@ -81,10 +86,8 @@ def _given(dim: str | None, density: Density, part: jax.Array, key: jax.Array, x
     def by_label(x: jax.Array) -> jax.Array:
         values, priors = density.values_and_prior(x)
         total = likelihood(values)
-        for name in (name for name, param in density.problem.params.items() if param.dim):
-            place = density.places[name]
-            total += jax.ops.segment_sum(priors[name], jnp.where(place >= 0, part[place], -1), len(total))
-        return total
+        place = density.joined_places
+        return total + jax.ops.segment_sum(priors, jnp.where(place >= 0, part[place], -1), len(total))
 
     return by_label
 
@@ -129,7 +132,7 @@ class Slicer:
             part[own[own >= 0]] = np.nonzero(own >= 0)[0]
             for place in tables.get("item", []) if dim == "skill" else []:
                 items = np.flatnonzero(place >= 0)
-                part[place[items]] = _only_skill(log, context)[items]
+                part[place[items]] = only_skill(log, context)[items]
             layouts[dim] = Layout(own, part)
             groups += [column[column >= 0] for column in columns if dim != "skill"]
         summaries = np.zeros((len(groups), size))
@@ -162,7 +165,7 @@ def _independent(dim: str, density: Density) -> bool:
     return jax.eval_shape(by_label, density, np.zeros(len(density.spare))) is not None
 
 
-def _only_skill(log: Responses, context: Context) -> np.ndarray:
+def only_skill(log: Responses, context: Context) -> np.ndarray:
     """Each item's skill, or -1 for an item that is met under several."""
     item, skill = (labels_in(log, role).codes_in(context.labels[role]) for role in ("item", "skill"))
     only = np.full(len(context.labels["item"]) + 1, -1, np.int32)

@@ -143,7 +143,9 @@ class Target(NamedTuple):
 class Chains:
     """Chains that `warm_up` and then `draw`, as often as wanted. Use them in a `with`, for the progress bar."""
 
-    def __init__(self, sampler: Sampler, target: Target, method: Sampling, seed: int) -> None:
+    def __init__(
+        self, sampler: Sampler, target: Target, method: Sampling, seed: int | tuple[int, ...]
+    ) -> None:
         self.target = target
         self._sampler, self._method, self._rng = sampler, method, np.random.default_rng(seed)
         self._tuning: Any = None

@@ -71,7 +71,7 @@ class Sampling(Method):
 
     chains: int = 4
     draws: int | None = None
-    warmup: int = 500
+    warmup: int = 300
     progress: bool = True
 
     def __post_init__(self) -> None:
@@ -88,14 +88,15 @@ class Sampling(Method):
 
 @dataclass(frozen=True, kw_only=True)
 class NUTS(Sampling):
-    """Draws from the posterior by NumPyro's No-U-Turn sampler: `NUTS(chains=4, draws=1000, warmup=500)`.
+    """Draws from the posterior by NumPyro's No-U-Turn sampler: `NUTS(chains=4, draws=1000, warmup=300)`.
 
     Attributes:
         target_accept: The acceptance rate that sets the step size. Nearer 1 is slower, and diverges less.
+            `None` is 0.9, or 0.85 if the warm-up finds a large posterior to be nearly normal.
         max_tree_depth: An iteration takes fewer than `2 ** max_tree_depth` steps.
     """
 
-    target_accept: float = 0.9
+    target_accept: float | None = None
     max_tree_depth: int = 10
 
     name = "nuts"
@@ -103,13 +104,14 @@ class NUTS(Sampling):
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_count("max_tree_depth", 1)
-        if not isinstance(self.target_accept, Real) or not 0 < self.target_accept < 1:
-            raise ValueError(f"target_accept must be between 0 and 1, not {self.target_accept!r}")
+        accept = self.target_accept
+        if accept is not None and (not isinstance(accept, Real) or not 0 < accept < 1):
+            raise ValueError(f"target_accept must be between 0 and 1, not {accept!r}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Slice(Sampling):
-    """Draws from the posterior by slice sampling in blocks: `Slice(chains=4, draws=1000, warmup=500)`."""
+    """Draws from the posterior by slice sampling in blocks: `Slice(chains=4, draws=1000, warmup=300)`."""
 
     name = "slice"
 

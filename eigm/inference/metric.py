@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eigm.inference.curvature import NUDGE, Curvature, Gradient
+from eigm.inference.curvature import NUDGE, Gradient
 
-LARGEST_EXACT = 3000  # up to this size the whole Hessian is taken, at one gradient a coordinate
-MOST_PROBES = 600  # gradients spent on a larger one
+LARGEST_EXACT = 1000  # up to this size the whole Hessian is taken, at one gradient a coordinate
+MOST_PROBES = 400  # gradients spent on a larger one
 FLATTEST = 2e-3  # the least curvature believed at the mode, where 1 is typical
 PRIOR_DRAWS = 10  # what the previous metric is worth against new draws
 
@@ -65,8 +65,8 @@ def from_curvature(gradient: Gradient, mode: np.ndarray, rng: np.random.Generato
     """Laplace's approximation. The scale takes what it can, so that few axes have much stretch left."""
     if len(mode) > LARGEST_EXACT:
         return _from_probes(gradient, mode, rng)
-    along = Curvature(gradient, mode).along
-    curvature, axes = _bounded(np.array([along(np.array([i])) for i in range(len(mode))]))
+    nudged = np.array([gradient(x) for x in mode + NUDGE * np.eye(len(mode))])
+    curvature, axes = _bounded((nudged - gradient(mode)) / NUDGE)
     scale = ((1 / curvature) @ axes**2 / (curvature @ axes**2)) ** 0.25
     axes = axes * scale
     curvature, axes = np.linalg.eigh(axes.T * curvature @ axes)

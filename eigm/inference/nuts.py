@@ -16,7 +16,13 @@ from eigm.inference.metric import Metric
 from eigm.inference.optimise import Loss, minimise
 
 MOST_AXES = 256  # each costs four products with the position at every step
+CAREFUL_ACCEPT, BOLD_ACCEPT = 0.9, 0.85
+FEWEST_FOR_BOLD = 256  # coordinates
 FIRST_STEP = 0.25
+FIRST_DEPTH = 5  # of trees in the first stage, whose metric is too rough for long paths to pay
+# Stan's 0.05 suits a search from nowhere. Under it one rejected path cuts the step twentyfold, and so the next
+# iterations take hundreds of steps.
+DAMPING = 0.3
 
 
 class Chain(NamedTuple):
@@ -32,17 +38,18 @@ class _Transition:
     max_tree_depth: int
 
     def __call__(self, tuning: Any, chain: Chain) -> tuple[Chain, Record]:
-        data, metric, target_accept, warming = tuning
+        data, metric, target_accept, warming, settled = tuning
         key, own = jax.random.split(chain.key)
         step_size = jnp.exp(chain.log_step)
         begin, move = hmc(lambda w: self.potential(metric.position(w), data))
         settings = {
             "adapt_step_size": False,
             "adapt_mass_matrix": False,
-            "max_tree_depth": self.max_tree_depth,
+            "max_tree_depth": (min(FIRST_DEPTH, self.max_tree_depth), self.max_tree_depth),
         }
-        moved = move(begin(chain.point, 0, step_size, rng_key=own, **settings))
-        averaging = dual_averaging()[1](target_accept - moved.accept_prob, chain.averaging)
+        # NumPyro takes the first of the two depths in its own warm-up, which is here iteration 0.
+        moved = move(begin(chain.point, 1, step_size, rng_key=own, **settings)._replace(i=settled))
+        averaging = dual_averaging(gamma=DAMPING)[1](target_accept - moved.accept_prob, chain.averaging)
         record = {
             "x": metric.position(moved.z),
             "lp": -moved.potential_energy,
@@ -81,12 +88,15 @@ class NoUTurn:
         metric = metric.strongest(min(size, MOST_AXES, max(size // 8, 32)))
         # The chains pool their step sizes, since one alone may have tuned itself to an easy region.
         log_step = np.mean([chain.averaging[1] for chain in states] if states else np.log(FIRST_STEP))
+        # On a standard normal the step is about size ** -0.25. One as long has met no wall or funnel.
+        normal = bool(states) and size >= FEWEST_FOR_BOLD and log_step > -np.log(size) / 4
+        target_accept = self.method.target_accept or (BOLD_ACCEPT if normal else CAREFUL_ACCEPT)
         zero = np.zeros(())
-        averaging = zero, zero, zero, np.zeros((), int), log_step + np.log(2)
+        averaging = zero, zero, zero, np.zeros((), int), log_step
 
         def point(x: np.ndarray) -> ParamInfo:
             value = minimise(self.potential, target.data, x, np.ones(size), 0.0, 1).loss
             return ParamInfo(metric.standardise(x), value, metric.pull_back(target.gradient(x)))
 
         chains = [Chain(point(x), key, log_step, averaging) for x, key in zip(positions, keys, strict=True)]
-        return (target.data, metric, self.method.target_accept, warming), chains
+        return (target.data, metric, target_accept, warming, int(bool(states))), chains

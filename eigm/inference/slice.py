@@ -12,7 +12,7 @@ Density = Callable[[jax.Array], jax.Array]
 
 WIDTH = 6.0  # of the first interval, in lengths of a direction
 MOST_WIDTHS = 3  # the interval steps out to this many
-MOST_EVALUATIONS = 100  # by then the interval has shrunk to the starting point
+MOST_EVALUATIONS = 100  # a move, on average; by then the interval has shrunk to the starting point
 
 
 class Block(NamedTuple):
@@ -38,63 +38,70 @@ class SliceState(NamedTuple):
 
 
 class _Search(NamedTuple):
-    """Each part's interval. A part steps out to the left, then to the right, and then shrinks."""
+    """Each part's current move. A part steps out to the left, then to the right, and then shrinks."""
 
+    level: jax.Array  # [parts]
     ends: jax.Array  # [2, parts]
     steps_left: jax.Array  # [2, parts]
-    distance: jax.Array
-    height: jax.Array  # at that distance
-    done: jax.Array
-    evaluations: jax.Array
 
+    @classmethod
+    def begin(cls, height: jax.Array, uniforms: jax.Array) -> "_Search":
+        depth, offset, share = uniforms
+        leftward = jnp.floor(MOST_WIDTHS * share)
+        steps = jnp.stack([leftward, MOST_WIDTHS - 1 - leftward])
+        return cls(height + jnp.log1p(-depth), WIDTH * jnp.stack([-offset, 1 - offset]), steps)
 
-def slice_each(key: jax.Array, density: Density, height: jax.Array) -> tuple[jax.Array, ...]:
-    """One update of every part from distance 0, where `density(distances[parts])` is `height`.
+    def trial(self, uniform: jax.Array) -> jax.Array:
+        (left, right), (low, high) = self.steps_left > 0, self.ends
+        return jnp.where(left, low, jnp.where(right, high, low + uniform * (high - low)))
 
-    Returns the distances, their heights and the number of evaluations. Parts do not wait for each other
-    between the phases, so the density is compiled once and evaluated as often as the slowest part needs.
-    """
-    depth, offset, share = jax.random.uniform(jax.random.fold_in(key, MOST_EVALUATIONS), (3, len(height)))
-    level = height + jnp.log1p(-depth)
-    leftward = jnp.floor(MOST_WIDTHS * share)
-    outward = jnp.array([[-WIDTH], [WIDTH]])
-
-    def evaluate(search: _Search) -> _Search:
-        left, right = search.steps_left > 0
-        stepping, shrinking = jnp.stack([left, right & ~left]), ~(left | right | search.done)
-        within = jax.random.uniform(jax.random.fold_in(key, search.evaluations), height.shape)
-        low, high = search.ends
-        trial = jnp.where(left, low, jnp.where(right, high, low + within * (high - low)))
-        found = density(trial)
-        inside = found >= level
-        accepted, rejected = shrinking & inside, shrinking & ~inside & jnp.stack([trial < 0, trial >= 0])
-        return _Search(
-            jnp.where(rejected, trial, search.ends + outward * (stepping & inside)),
-            jnp.where(stepping, inside * (search.steps_left - 1), search.steps_left),
-            jnp.where(accepted, trial, search.distance),
-            jnp.where(accepted, found, search.height),
-            search.done | accepted,
-            search.evaluations + 1,
-        )
-
-    ends, steps = WIDTH * jnp.stack([-offset, 1 - offset]), jnp.stack([leftward, MOST_WIDTHS - 1 - leftward])
-    start = _Search(ends, steps, jnp.zeros_like(height), height, jnp.isnan(height), jnp.zeros((), int))
-    end = lax.while_loop(lambda s: ~s.done.all() & (s.evaluations < MOST_EVALUATIONS), evaluate, start)
-    return end.distance, end.height, end.evaluations
+    def after(self, trial: jax.Array, height: jax.Array) -> tuple["_Search", jax.Array]:
+        """The search once it has seen the height at a trial distance, and whether that is accepted."""
+        (left, right), inside = self.steps_left > 0, height >= self.level
+        stepping, shrinking = jnp.stack([left, right & ~left]), ~(left | right)
+        rejected = shrinking & ~inside & jnp.stack([trial < 0, trial >= 0])
+        ends = jnp.where(rejected, trial, self.ends + jnp.array([[-WIDTH], [WIDTH]]) * (stepping & inside))
+        steps = jnp.where(stepping, inside * (self.steps_left - 1), self.steps_left)
+        return _Search(self.level, ends, steps), shrinking & inside
 
 
 def _update(block: Block, state: SliceState) -> SliceState:
-    key, hidden, moves = jax.random.split(state.key, 3)
-    density, part = block.given(hidden, state.x), jnp.asarray(block.part)
+    """All of a block's moves.
 
-    def move(carry: Any, each: Any) -> tuple[Any, jax.Array]:
-        (x, height), (key, direction) = carry, each
-        distance, height, evaluations = slice_each(key, lambda t: density(x + t[part] * direction), height)
-        return (x + distance[part] * direction, height), evaluations
+    Parts wait for each other neither between phases nor between moves, so the density is compiled once, and
+    evaluated as often as the slowest part needs in all.
+    """
+    if not len(block.directions):
+        return state
+    key, hidden, starts, trials = jax.random.split(state.key, 4)
+    density, part, directions = block.given(hidden, state.x), jnp.asarray(block.part), block.directions
+    height, moves = density(state.x), len(directions)
+    uniforms = jax.random.uniform(starts, (moves, 3, len(height)), height.dtype)
 
-    each = jax.random.split(moves, len(block.directions)), jnp.asarray(block.directions)
-    (x, _), evaluations = lax.scan(move, (state.x, density(state.x)), each)
-    return SliceState(x, key, state.evaluations + evaluations.sum() + 1)
+    def of_move(by_move: jax.Array, move: jax.Array) -> jax.Array:
+        index = jnp.expand_dims(move, range(by_move.ndim - 1))
+        return jnp.take_along_axis(by_move, index, axis=0, mode="clip")[0]
+
+    def evaluate(carry: Any) -> Any:
+        x, move, search, count = carry
+        trial = search.trial(
+            jax.random.uniform(jax.random.fold_in(trials, count), height.shape, height.dtype)
+        )
+        trial = jnp.where(move < moves, trial, 0)
+        moved = x + trial[part] * of_move(jnp.asarray(directions), move[part])
+        found = density(moved)
+        search, accepted = search.after(trial, found)
+        move += accepted
+        fresh = _Search.begin(found, of_move(uniforms, move))
+        search = jax.tree.map(lambda new, old: jnp.where(accepted, new, old), fresh, search)
+        return jnp.where(accepted[part], moved, x), move, search, count + 1
+
+    def unfinished(carry: Any) -> jax.Array:
+        return (carry[1] < moves).any() & (carry[3] < moves * MOST_EVALUATIONS)
+
+    start = state.x, moves * jnp.isnan(height).astype(int), _Search.begin(height, uniforms[0]), 0
+    x, _, _, count = lax.while_loop(unfinished, evaluate, start)
+    return SliceState(x, key, state.evaluations + count + 1)
 
 
 class SliceKernel(MCMCKernel):

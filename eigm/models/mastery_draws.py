@@ -16,11 +16,14 @@ from eigm.core.effects import WithEffects
 from eigm.core.fit import Fit
 from eigm.core.model import Model
 from eigm.core.params import Values
+from eigm.core.problem import Problem
+from eigm.core.rows import Context
 from eigm.core.tracing import Block
 from eigm.data.responses import Responses
 from eigm.inference.logistic import log_bernoulli
 from eigm.inference.methods import Method, Sampling
 from eigm.models import mastery
+from eigm.models.item_centres import ItemCentres
 from eigm.models.mastery import STATES, Chains, Logits, bounded
 
 
@@ -70,6 +73,11 @@ class SlicesByMastery:
                 "levels off as gap grows; keep the default priors, or give wide ones by parameter"
             )
         return Model.estimate(self, log, method, seed)
+
+    def guide(self, problem: Problem, log: Responses, context: Context) -> ItemCentres | None:
+        if not {"difficulty", "gap"} <= problem.params.keys():
+            return None
+        return ItemCentres.of(log, context, len(problem.params["difficulty"].value))
 
     def draw_states(self: Any, values: Values, key: jax.Array, effects: Any, block: Block) -> Block:
         """What each answer's logit owes to its learner and its skill, in a drawn state of mastery."""
