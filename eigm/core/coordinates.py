@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sized
 from functools import cached_property, lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,7 @@ from eigm.core.params import (
     Param,
     Pooled,
     Values,
+    inverse_share,
     link_slope,
     to_unconstrained,
     to_value,
@@ -31,6 +32,7 @@ from eigm.core.params import (
 )
 from eigm.data.lanes import round_up
 
+LINKS, PRIORS = get_args(Link), ("normal", "pooled", "other")
 FLAT_PRECISION = 0.1  # what scales a parameter whose prior is not normal
 
 
@@ -64,6 +66,11 @@ class Entries(NamedTuple):
     scale: Any
     start: Any  # unconstrained
     step: Any  # how far a whitened unit moves an entry that is free and not pooled
+    link: Any  # its position in LINKS
+    prior: Any  # its position in PRIORS
+    mean_at: Any  # where a pool's own parameters lie, or past the end
+    sd_at: Any
+    slope_at: Any
 
 
 @jax.tree_util.register_pytree_node_class
@@ -95,10 +102,9 @@ class Params(Mapping[str, Param]):
             for s in slots
             if s.prior == "other" and params[s.name].prior is not None
         }
-        table = np.zeros((len(Entries._fields), sum(slot.size for slot in slots)))
+        table = _blank_table(slots).copy()
         made = cls(slots, table, jax.tree.map(lambda leaf: np.array(leaf, float), given))
         entries = made.entries
-        entries.scale[:] = 1
         for slot in slots:
             count = counts[slot.name]
             own, rest = (
@@ -149,10 +155,6 @@ class Params(Mapping[str, Param]):
     def _slot(self) -> dict[str, Slot]:
         return {slot.name: slot for slot in self.slots}
 
-    @cached_property
-    def _kinds(self) -> dict[str, np.ndarray]:
-        return _kinds(self.slots)
-
     def __iter__(self) -> Iterator[str]:
         return iter(self._slot)
 
@@ -190,7 +192,7 @@ class Params(Mapping[str, Param]):
                 other = values[self._slot[slot.below_complement_of].where]
                 upper[slot.where] = np.minimum(upper[slot.where], 1 - other)
         for link in {slot.link for slot in self.slots} - {"real"}:
-            own = self._kinds[link]
+            own = self.entries.link == LINKS.index(link)
             vector[own] = to_unconstrained(link, values[own], upper[own], np)
         return vector
 
@@ -205,38 +207,24 @@ class Params(Mapping[str, Param]):
     @property
     def precision(self) -> np.ndarray:
         """The posterior's expected curvature in each entry. A pooled one's prior counts as having a spread of 1."""
-        entries, kinds = self.entries, self._kinds
-        return entries.information + np.where(kinds["other"], FLAT_PRECISION, entries.scale**-2)
+        entries = self.entries
+        other = entries.prior == PRIORS.index("other")
+        return entries.information + np.where(other, FLAT_PRECISION, entries.scale**-2)
 
     def longest_moves(self) -> np.ndarray:
         """The longest step that an optimiser should take in each whitened entry."""
         return LONGEST_MOVE * np.sqrt(self.precision)
 
-    # These are pure JAX.
+    # These are pure JAX. XLA copies cheap arithmetic into the code for each slice of its result, but never a
+    # division, so each vector ends with one.
 
-    def _any(self, **wanted: str) -> jax.Array:
-        """The entries of parameters with this link or prior. Built from ranges, it puts no array in the code."""
-        ((field, kind),) = wanted.items()
-        position, found = jnp.arange(self.size), jnp.zeros(self.size, bool)
-        for slot in self.slots:
-            if getattr(slot, field) == kind:
-                found |= (position >= slot.first) & (position < slot.first + slot.size)
-        return found
-
-    def _normal(self, unconstrained: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def _normal(self, entries: Entries, unconstrained: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Each entry's normal prior: its mean and the logarithm of its spread, given the pools' parameters."""
-        entries = self.entries
-        pooled = [slot for slot in self.slots if slot.prior == "pooled"]
+        pooled = [slot.name for slot in self.slots if slot.prior == "pooled"]
         if not pooled:
             return entries.loc, jnp.log(entries.scale)
-        parts = ["mean", "sd", *["slope"] * any(f"{slot.name}_slope" in self for slot in pooled)]
-        position, source = jnp.arange(self.size), jnp.full((len(parts), self.size), self.size)
-        for slot in pooled:
-            owners = (self._slot.get(f"{slot.name}_{part}") for part in parts)
-            at = jnp.array([[owner.first if owner else self.size] for owner in owners])
-            source = jnp.where(
-                ((position >= slot.first) & (position < slot.first + slot.size))[None], at, source
-            )
+        sloped = any(f"{name}_slope" in self for name in pooled)
+        source = self.table[-3 : None if sloped else -1].astype(jnp.int32)
         mean, log_spread, *slope = unconstrained.at[source].get(mode="fill", fill_value=0)
         return entries.loc + mean + sum(slope) * entries.covariate, jnp.log(entries.scale) + log_spread
 
@@ -252,22 +240,29 @@ class Params(Mapping[str, Param]):
         """
         entries = self.entries
         plain = entries.start + entries.step * whitened
-        mean, log_spread = normal = self._normal(plain)
+        mean, log_spread = normal = self._normal(entries, plain)
         if all(slot.prior != "pooled" for slot in self.slots):
             return plain, jnp.zeros_like(plain), normal
-        pooled, spread = self._any(prior="pooled"), jnp.exp(log_spread)
-        shrink = 1 / (1 + entries.information * spread**2)
-        moved = shrink * (mean - entries.start) + spread * jnp.sqrt(shrink) * entries.free * whitened
-        log_jacobian = jnp.where(pooled, entries.free * (log_spread + jnp.log(shrink) / 2), 0)
-        return jnp.where(pooled, entries.start + moved, plain), log_jacobian, normal
+        pooled, spread = entries.prior == PRIORS.index("pooled"), jnp.exp(log_spread)
+        weight = jnp.where(
+            pooled, 1 + entries.information * spread**2, 1
+        )  # of the data and the prior, to the prior's
+        moved = entries.start * (weight - 1) + mean + spread * jnp.sqrt(weight) * entries.free * whitened
+        log_jacobian = jnp.where(pooled, entries.free * (log_spread - jnp.log(weight) / 2), 0)
+        return jnp.where(pooled, moved, plain) / weight, log_jacobian, normal
 
     def constrain(self, unconstrained: jax.Array) -> Values:
         """The values by name."""
-        entries, vector = self.entries, unconstrained
-        for link in sorted({slot.link for slot in self.slots} - {"real"}):
-            vector = jnp.where(self._any(link=link), to_value(link, unconstrained, entries.upper), vector)
+        entries, vector, divisor = self.entries, unconstrained, jnp.ones_like(unconstrained)
         moves = entries.free + entries.padding > 0
-        values = self.named(jnp.where(moves, vector, entries.value))
+        for link in sorted({slot.link for slot in self.slots} - {"real"}):
+            own = moves & (entries.link == LINKS.index(link))
+            if link == "probability":
+                vector = jnp.where(own, entries.upper, vector)
+                divisor = jnp.where(own, inverse_share(unconstrained), 1)
+            else:
+                vector = jnp.where(own, to_value(link, unconstrained), vector)
+        values = self.named(jnp.where(moves, vector, entries.value) / divisor)
         for slot in self.slots:
             if slot.below_complement_of:
                 param = self[slot.name]
@@ -277,7 +272,7 @@ class Params(Mapping[str, Param]):
 
     def log_priors(self, unconstrained: jax.Array, values: Values, jacobian: bool) -> jax.Array:
         """Each entry's log prior. With `jacobian`, a prior on the value becomes a density of the unconstrained."""
-        return self._log_priors(unconstrained, values, jacobian, *self._normal(unconstrained))
+        return self._log_priors(unconstrained, values, jacobian, *self._normal(self.entries, unconstrained))
 
     def _log_priors(
         self, unconstrained: jax.Array, values: Values, jacobian: bool, mean: jax.Array, log_spread: jax.Array
@@ -285,7 +280,7 @@ class Params(Mapping[str, Param]):
         normal = (
             -(((unconstrained - mean) * jnp.exp(-log_spread)) ** 2) / 2 - log_spread - np.log(2 * np.pi) / 2
         )
-        terms = jnp.where(self._any(prior="other"), 0, normal)
+        terms = jnp.where(self.entries.prior == PRIORS.index("other"), 0, normal)
         for slot in self.slots:
             if slot.prior == "other" and (jacobian or slot.name in self.distributions):
                 param = self[slot.name]
@@ -335,13 +330,14 @@ def _laid_out(described: tuple[tuple[Any, ...], ...]) -> tuple[Slot, ...]:
     return tuple(Slot(name, first[name], *rest) for name, *rest in described)
 
 
-@lru_cache(maxsize=64)
-def _kinds(slots: tuple[Slot, ...]) -> dict[str, np.ndarray]:
-    """For each link, and for the priors that are not normal, which entries have it."""
-    kinds = {
-        kind: np.zeros(sum(slot.size for slot in slots), bool) for kind in ("other", *(s.link for s in slots))
-    }
+@lru_cache(maxsize=16)
+def _blank_table(slots: tuple[Slot, ...]) -> np.ndarray:
+    """A table that holds only what follows from the slots."""
+    size, first = sum(slot.size for slot in slots), {slot.name: slot.first for slot in slots}
+    entries = Entries(*(table := np.zeros((len(Entries._fields), size))))
+    entries.scale[:] = 1
     for slot in slots:
-        kinds[slot.link][slot.where] = True
-        kinds["other"][slot.where] = slot.prior == "other"
-    return kinds
+        entries.link[slot.where], entries.prior[slot.where] = LINKS.index(slot.link), PRIORS.index(slot.prior)
+        for part, row in zip(("mean", "sd", "slope"), entries[-3:], strict=True):
+            row[slot.where] = first.get(f"{slot.name}_{part}", size) if slot.prior == "pooled" else size
+    return table

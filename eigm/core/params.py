@@ -80,12 +80,16 @@ class Param:
         return cls(start if given is None else given, prior, information, free=given is None, **rest)
 
 
+def inverse_share(logit: Any, xp: Any = jnp) -> Any:
+    return 1 + xp.exp(-xp.clip(logit, -60, 35))
+
+
 def to_value(link: Link, unconstrained: Any, upper: Any = 1.0, xp: Any = jnp) -> Any:
     match link:
         case "positive":
             return xp.exp(xp.minimum(unconstrained, 80))
         case "probability":
-            return upper / (1 + xp.exp(-xp.clip(unconstrained, -60, 35)))
+            return upper / inverse_share(unconstrained, xp)
         case "correlation":
             return xp.tanh(unconstrained)
     return unconstrained
