@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 import eigm
 from eigm.api.load import load_fit
 from eigm.api.models import MODELS
-from eigm.core import slots
+from eigm.core import slots, steps
 from tests.test_conformance import fitted
 from tests.variants import VARIANTS, sample_log
 
@@ -84,6 +84,13 @@ def test_a_small_step_runs_without_compiled_code(name):
     tracker = replace(fitted(name)).tracker(live_log()[:50])
     one_by_one(tracker, live_log()[50:])
     assert "_call" not in vars(tracker._step(8))
+
+
+def test_several_draws_and_arrays_too_long_to_build_in(monkeypatch):
+    monkeypatch.setattr(steps, "LARGEST_BUILT_IN", 8)
+    fit = fitted("bkt")
+    fit = replace(fit, draws={name: np.concatenate([each, 0.8 * each]) for name, each in fit.draws.items()})
+    assert_same(one_by_one(fit.tracker(), live_log()), fit.trace(live_log()))
 
 
 def test_where_python_overflows_the_compiled_step_takes_over():
