@@ -60,6 +60,7 @@ class Fit:
 
     @property
     def converged(self) -> bool:
+        """Whether the search ended at an optimum, or the chains mixed."""
         return "convergence" not in self.warnings
 
     @property
@@ -160,6 +161,7 @@ class Fit:
         return headline(self)
 
     def warn(self) -> None:
+        """Issue the fit's `warnings`."""
         for kind, message in self.warnings.items():
             warnings.warn(
                 message, BoundaryWarning if kind == "boundary" else ConvergenceWarning, stacklevel=4
@@ -229,6 +231,7 @@ class Fit:
     def from_saved(
         cls, model_class: type[Model], content: Mapping[str, Any], arrays: Mapping[str, Any]
     ) -> Fit:
+        """The fit that `to_saved` described."""
         model = model_class(**{name: decode_setting(value) for name, value in content["settings"].items()})
         groups = {
             group: {n: arrays[f"{group}:{n}"] for n in names} for group, names in content["arrays"].items()

@@ -108,6 +108,7 @@ class Model(Stepper):
         return fit
 
     def method_settings(self, method: str | Method, dtype: str) -> Method:
+        """The method as an object, once it is known to suit this model."""
         settings = as_method(method)
         if settings.name not in self.methods:
             raise ValueError(
@@ -248,6 +249,7 @@ class Model(Stepper):
             raise ValueError(f"{name} must be {wanted}{', or None to estimate it' * optional}, not {value!r}")
 
     def require_one_of(self, name: str, *choices: Any) -> None:
+        """Check that a setting is one of the choices."""
         if getattr(self, name) not in choices:
             raise ValueError(f"{name} is one of {', '.join(map(repr, choices))}, not {getattr(self, name)!r}")
 

@@ -64,6 +64,7 @@ class Comparison:
 
     @property
     def best(self) -> str:
+        """The name of the model that leads by `rank_by`."""
         return self.table.index[0]
 
     @property

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -165,7 +165,7 @@ class Elo(Model):
 
     def learning_items(self) -> EloWithItems:
         learning = object.__new__(EloWithItems)  # a structure's blanked settings would not pass the checks
-        vars(learning).update(vars(self))
+        vars(learning).update({each.name: getattr(self, each.name) for each in fields(self)})
         return learning
 
     # The step.
