@@ -4,7 +4,7 @@ Sequences are packed in `Lanes`. Five logits drive them: `prior` (mastered at th
 (the change after an answer), and `unmastered` and `mastered` (a right answer in each state). Each logit is a
 term for the sequence plus, optionally, a term for the answer. Given the hidden states, each is a logistic
 regression, so the expected successes and trials of one forward-backward pass give the gradient, EM's E-step and
-the smoothed states alike.
+the smoothed states alike. On a CPU the passes are the loops here, and elsewhere those of `mastery_scan`.
 """
 
 from __future__ import annotations
@@ -20,7 +20,9 @@ from jax.custom_batching import custom_vmap
 from jax.nn import sigmoid
 
 from eigm.data.lanes import Lanes, round_up
+from eigm.inference.compiled import platform
 from eigm.inference.logistic import log_bernoulli
+from eigm.models import mastery_scan
 
 STATES = ("unmastered", "mastered")
 Goal = Literal["likelihood", "gradient", "states"]
@@ -73,7 +75,11 @@ def next_odds(odds: Any, learn: Any, forget: Any = None) -> jax.Array:
         if forget is None
         else (odds * (1 - forget) + learn) / (odds * forget + 1 - learn)
     )
-    return jnp.minimum(moved, jnp.finfo(moved.dtype).max ** 0.6)
+    return _finite(moved)
+
+
+def _finite(odds: jax.Array) -> jax.Array:
+    return jnp.minimum(odds, jnp.finfo(odds.dtype).max ** 0.6)
 
 
 def bounded(logit: Any) -> jax.Array:
@@ -212,8 +218,26 @@ def _run_groups(logits: Logits, chains: Chains, goal: Goal) -> tuple[jax.Array, 
     return log_likelihood, sums, {"emission": kept["mastery"]} if residuals and len(names) == 1 else kept
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _run_scans(logits: Logits, chains: Chains, goal: Goal) -> tuple[jax.Array, Any, Any]:
+    """What `_run_groups` gives, in few dependent steps."""
+    by_sequence, terms = jax.tree.map(bounded, tuple(logits))
+    whole = {name: own[chains.group] + terms.get(term_of(name), 0) for name, own in by_sequence.items()}
+    sums, by_answer = mastery_scan.passes(whole, chains)
+    if goal == "likelihood":
+        return sums["log_likelihood"], {}, {"mastery": _finite(jnp.exp(by_answer["filtered"]))}
+    if goal != "gradient" or "emission" not in logits.by_answer:
+        del by_answer["emission"]
+    sums["first"] = jnp.where(chains.steps[:, None] > 0, sums["first"], sigmoid(by_sequence["prior"]))
+    return sums["log_likelihood"], sums, by_answer
+
+
 def _run(logits: Logits, chains: Chains, goal: Goal) -> tuple[jax.Array, Any, Any]:
+    # JAX traces again for each default device. `lax.platform_dependent` would trace both for every device.
+    return (_run_loops if platform() == "cpu" else _run_scans)(logits, chains, goal)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _run_loops(logits: Logits, chains: Chains, goal: Goal) -> tuple[jax.Array, Any, Any]:
     """`_run_groups`, with a rule for `vmap`, whose own would turn each step's write into a scatter."""
     run = custom_vmap(partial(_run_groups, goal=goal))
 
@@ -224,7 +248,7 @@ def _run(logits: Logits, chains: Chains, goal: Goal) -> tuple[jax.Array, Any, An
 
         if any(jax.tree.leaves((batched[0].by_answer, batched[1]))):
             result = lax.map(
-                lambda each: _run(each[0], each[1], goal),
+                lambda each: _run_loops(each[0], each[1], goal),
                 jax.tree.map(widen, [logits, chains], list(batched)),
             )
         else:
@@ -232,15 +256,15 @@ def _run(logits: Logits, chains: Chains, goal: Goal) -> tuple[jax.Array, Any, An
                 lambda *each: widen(*each).swapaxes(0, 1), logits.by_sequence, batched[0].by_sequence
             )
             result = jax.tree.map(
-                lambda leaf: leaf.swapaxes(0, 1), _run(Logits(wide, logits.by_answer), chains, goal)
+                lambda leaf: leaf.swapaxes(0, 1), _run_loops(Logits(wide, logits.by_answer), chains, goal)
             )
         return result, jax.tree.map(lambda _: True, result)
 
     return run(logits, chains)
 
 
-@_run.defjvp
-def _run_jvp(goal: Goal, primals: Any, tangents: Any) -> Any:
+@_run_loops.defjvp
+def _run_loops_jvp(goal: Goal, primals: Any, tangents: Any) -> Any:
     # For second derivatives, which do not combine with the rule for `vmap`.
     return jax.jvp(partial(_run_groups, chains=primals[1], goal=goal), primals[:1], tangents[:1])
 
