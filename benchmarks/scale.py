@@ -1,7 +1,8 @@
 """Time and memory for one large log: `python -m benchmarks.scale [MODEL...] [--most MILLIONS]`.
 
 Each fit runs in a process of its own, on a log simulated there. Seconds leave out reading and compilation. A pass
-is one of the fit's `steps`, and carries its share of everything else. Peak memory is the whole process's.
+is one of the fit's `steps`, and carries its share of everything else. KTIRT is stopped after 50 passes, to save
+time. Peak memory is the whole process's, with the simulated table.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import os
 import subprocess
 import sys
 import time
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -55,12 +57,15 @@ def mastery(rng, learners):
 def simulated(model, millions):
     """About a million answers at a time, so that simulating sets no peak."""
     draw, learners = (mastery, 10_000) if model in ("bkt", "kt-irt") else (growth, 20_000)
-    parts = []
+    columns, size = {}, 0
     for seed in range(millions):
         part = draw(np.random.default_rng(seed + 1), learners)
-        parts.append(part | {"learner": (part["learner"] + seed * learners).astype(np.int32)})
-    columns = {name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}
-    return pd.DataFrame(columns, copy=False)
+        part["learner"] = (part["learner"] + seed * learners).astype(np.int32)
+        columns = columns or {name: np.empty(1_100_000 * millions, each.dtype) for name, each in part.items()}
+        for name, each in part.items():
+            columns[name][size : size + len(each)] = each
+        size += len(each)
+    return pd.DataFrame({name: each[:size] for name, each in columns.items()}, copy=False)
 
 
 def measure(name, millions, cores):
@@ -71,12 +76,14 @@ def measure(name, millions, cores):
     from eigm.api.models import MODELS
 
     model, log, spans = getattr(eigm, MODELS[name][1])(), eigm.read(simulated(name, millions)), []
+    method = eigm.MAP(max_steps=50) if name == "kt-irt" else eigm.MAP()
+    warnings.simplefilter("ignore" if name == "kt-irt" else "error", eigm.ConvergenceWarning)
     jax.monitoring.register_event_time_span_listener(lambda _, *span, **__: spans.append(span))
 
     def timed():
         spans.clear()
         began = time.time()
-        fit = model.fit(log)
+        fit = model.fit(log, method)
         seconds, reached = time.time() - began, began
         for first, last in sorted(spans):  # tracing and compiling, which nest
             seconds -= max(last - max(first, reached), 0)

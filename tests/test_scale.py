@@ -132,7 +132,7 @@ def test_several_devices_give_one_blocks_fit(model, method, log, three_cores, mo
     frame = log()
     expected = model.fit(frame, method)
     for module in (problem, growth_curve, glmm):
-        monkeypatch.setattr(module, "BLOCK_ANSWERS", len(frame) // 5)
+        monkeypatch.setattr(module, "BLOCK_ANSWERS", len(frame) // 3 + 1)
     assert_same_fit(model.fit(frame, method), expected, 1e-5)
 
 

@@ -18,12 +18,12 @@ ALIGNMENT = 64  # in bytes; the CPU's devices use such an array in place, and co
 
 
 def parts_of(log: Responses, most: int) -> tuple[int, Iterator[Responses]]:
-    """A number of blocks of about `most` answers or fewer, and at most that many runs of whole learners.
+    """A number of blocks, and at most that many runs of whole learners. Up to `most` answers are one block.
 
-    The number is one of 1, 2, 4, 6, 8, 12, 16, ..., which devices can share, and does not depend on the machine.
-    Processes that share a log agree on a number that gives each of their devices as many.
+    Several blocks hold half that or less, since each device works on one at a time. Their number is one of 4, 6, 8,
+    12, 16, ..., which devices can share, whatever the machine. Processes agree on one that suits their devices.
     """
-    count = 1 if log.size <= most else 2 * round_up(-(-log.size // (2 * most)), least=1)
+    count = 1 if log.size <= most else round_up(-(-2 * log.size // most), least=4)
     if (mesh := shared_mesh(log.processes)) is not None:
         devices = len(mesh.local_devices)
         count = -(-int(log.processes.max(count)) // devices) * devices

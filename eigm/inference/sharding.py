@@ -82,14 +82,14 @@ def put_own(blocks: Any, mesh: Mesh | None) -> Any:
 
 
 def put(tree: Any, mesh: Mesh | None, spec: PartitionSpec = COPIED) -> Any:
-    """Whole arrays on a mesh's devices. Those that are there already stay."""
+    """Whole arrays on a mesh's devices."""
     if mesh is None:
         return jax.device_put(tree)
     sharding = NamedSharding(mesh, spec)
 
     def placed(leaf: Any) -> jax.Array:
-        if getattr(leaf, "sharding", None) == sharding:
-            return leaf
+        if getattr(getattr(leaf, "sharding", None), "mesh", None) == mesh:
+            return jax.device_put(leaf, sharding)
         return jax.make_array_from_callback(np.shape(leaf), sharding, np.asarray(leaf).__getitem__)
 
     return jax.tree.map(placed, tree)

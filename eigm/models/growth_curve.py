@@ -91,8 +91,18 @@ class Cohort:
 
     def ratings(self, start: float, k: float) -> tuple[Ratings, Ratings]:
         """Elo before and after each answer."""
-        before, after = zip(*in_threads(lambda part: part.ratings(start, k), self.parts), strict=True)
-        return before, after
+        if len(self.parts) == 1:
+            before, after = self.parts[0].ratings(start, k)
+            return (before,), (after,)
+        # The memory of one large array goes back to the system when it is let go. That of many small ones may not.
+        cuts = np.cumsum([part.ends[-1] for part in self.parts])
+        befores, afters = (tuple(np.split(np.empty(cuts[-1]), cuts[:-1])) for _ in range(2))
+
+        def fill(b: int) -> None:
+            befores[b][:], afters[b][:] = self.parts[b].ratings(start, k)
+
+        list(in_threads(fill, range(len(self.parts))))
+        return befores, afters
 
     def _blank(self, dtype: Any) -> np.ndarray:
         room = round_up(self.sizes.sum(axis=1).max() + local.CHUNK)

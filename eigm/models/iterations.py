@@ -33,7 +33,9 @@ class ByIteration(NamedTuple):
         ends, learners = np.r_[0, np.cumsum(n)], stable_order(len(n) - lengths)
         answer = log.starts[learners][_seats(n)] + np.repeat(np.arange(len(n), dtype=np.int32), n)
         room = round_up(log.size + WIDEST)
-        return cls(n, ends, learners, pad(difficulty[answer], room), pad(log.correct[answer], room))
+        short = log.correct.astype(np.float32)  # exact for 0, 1 and a draw, in half the memory
+        y = short if np.array_equal(short, log.correct) else log.correct
+        return cls(n, ends, learners, pad(difficulty[answer], room), pad(y[answer], room))
 
     def spread(self, by_learner: np.ndarray) -> np.ndarray:
         """`[learners]`, in the log's order, to `[answers]`."""
@@ -81,4 +83,4 @@ def _run_elo(
         )
         return write(rating, read(after, answer), seat), before, after
 
-    return lax.fori_loop(0, count, step, (rating, jnp.zeros_like(y), jnp.zeros_like(y)))[1:]
+    return lax.fori_loop(0, count, step, (rating, jnp.zeros_like(difficulty), jnp.zeros_like(difficulty)))[1:]
