@@ -22,7 +22,7 @@ def valleys(x, floors, running):
     return jax.vmap(jax.value_and_grad(valley))(x, floors)
 
 
-@pytest.mark.parametrize("size", [4, 100], ids=["bfgs", "l-bfgs"])
+@pytest.mark.parametrize("size", [4, 120], ids=["bfgs", "l-bfgs"])
 def test_a_curved_valley_is_minimised(size):
     floor = np.linspace(-2, 2, size)
     found = minimise(valley, floor, np.zeros(size), np.ones(size), 1e-13, 2000)

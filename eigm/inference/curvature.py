@@ -18,18 +18,6 @@ NUDGE = 1e-5
 FLATTEST = 1e-7  # the curvature given to directions that the data do not determine
 
 
-class Curvature:
-    """Products of the Hessian at `x` with sums of coordinate axes, at one gradient each."""
-
-    def __init__(self, gradient: Gradient, x: np.ndarray) -> None:
-        self._gradient, self._x, self._at_x = gradient, x, gradient(x)
-
-    def along(self, coordinates: np.ndarray) -> np.ndarray:
-        nudged = self._x.copy()
-        nudged[coordinates] += NUDGE
-        return (self._gradient(nudged) - self._at_x) / NUDGE
-
-
 def products_by_differences(gradients: Callable[[list[np.ndarray], float], np.ndarray]) -> Products:
     """From a function of `(sets, nudge)` that gives the gradient with each set of coordinates nudged."""
 

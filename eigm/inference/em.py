@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from eigm.inference.compiled import entry_point
-from eigm.inference.optimise import Loss, Solution, begin, descend
+from eigm.inference.optimise import Loss, Solution
+from eigm.inference.search import begin, descend
 
 # (x, data) -> the expected complete-data loss as a function of x, with the expectation taken at this x.
 Surrogate = Callable[[jax.Array, Any], Callable[[jax.Array], jax.Array]]

@@ -1,4 +1,4 @@
-"""Minimisation: a quasi-Newton search for one problem or a batch, and a loop for users' optimisers.
+"""Minimisation: running a search for one problem or several, or a user's optimiser.
 
 A loss is a module-level function `loss(x, data)`, so that its compiled code serves the next data set. `x` is
 a vector, scaled so that a unit is about one standard error.
@@ -16,16 +16,15 @@ from jax import lax
 
 from eigm.inference import progress
 from eigm.inference.compiled import entry_point, work
-from eigm.inference.directions import scale_by_bfgs
 from eigm.inference.preconditioners import Preconditioner
+from eigm.inference.search import CONVERGED, RUNNING, Search, absorb, begin
 from eigm.inference.sharding import beside
 
 Loss = Callable[[jax.Array, Any], jax.Array]
 # (x[problems, size], data, running[problems]) -> losses and gradients; stopped problems may be skipped.
 BatchLoss = Callable[[jax.Array, Any, jax.Array], tuple[jax.Array, jax.Array]]
 
-RUNNING, CONVERGED, STUCK = 0, 1, 2
-LARGEST_DENSE = 64  # above this many parameters, L-BFGS takes over from BFGS
+FEW_PARAMETERS = 64
 # The host looks in after so many evaluations, or passes over answers, to hear Ctrl-C and to report progress.
 EVALUATIONS_PER_CALL, ANSWERS_PER_CALL = 200, 30_000_000
 MOST_PROBES, PROBED_ENTRIES = 32, 1 << 15  # of the gradients that one call returns
@@ -45,36 +44,6 @@ class Start(NamedTuple):
     preconditioner: Preconditioner | None = None
 
 
-class Search(NamedTuple):
-    """A quasi-Newton descent with a weak Wolfe line search, advanced one evaluation at a time.
-
-    With a single place where the loss is evaluated it is compiled once, and in a batch no problem waits for
-    another's line search.
-    """
-
-    x: jax.Array
-    loss: jax.Array
-    gradient: jax.Array
-    direction: jax.Array
-    step: jax.Array  # the next trial is x + step * direction
-    longest: jax.Array  # the trial is never longer than this
-    memory: Any
-    calm: jax.Array  # moves in a row after which little gain was expected
-    evaluations: jax.Array
-    status: jax.Array
-    preconditioner: Preconditioner | None
-
-
-def _rule(size: int) -> optax.GradientTransformation:
-    return scale_by_bfgs() if size <= LARGEST_DENSE else optax.scale_by_lbfgs(memory_size=12)
-
-
-def begin(x: jax.Array) -> Search:
-    zero, none = jnp.zeros((), x.dtype), jnp.zeros((), jnp.int32)
-    flat = jnp.zeros_like(x)
-    return Search(x, zero + jnp.inf, flat, flat, zero, zero, _rule(len(x)).init(x), none, none, none, None)
-
-
 @lru_cache(maxsize=64)
 def _shapes_of_search(shape: tuple[int, ...]) -> tuple[list[Any], Any]:
     each = begin if len(shape) == 1 else jax.vmap(begin)
@@ -86,68 +55,6 @@ def _begin_on_host(x: np.ndarray, preconditioner: Preconditioner | None = None) 
     leaves, structure = _shapes_of_search(x.shape)
     blank = structure.unflatten([np.zeros(leaf.shape, leaf.dtype) for leaf in leaves])
     return blank._replace(x=x, loss=np.full(x.shape[:-1], np.inf), preconditioner=preconditioner)
-
-
-def _absorb(search: Search, loss: jax.Array, gradient: jax.Array, limit: jax.Array, tolerance: Any) -> Search:
-    """Take in the loss at the trial point, and choose the next trial. `limit` caps each coordinate's move."""
-    slope = jnp.sum(search.gradient * search.direction)
-    small = tolerance * (1 + jnp.abs(jnp.minimum(loss, search.loss)))
-    finite = jnp.isfinite(loss) & jnp.isfinite(gradient).all()
-    fell = finite & (loss <= search.loss + 1e-4 * search.step * slope)
-    flattened = jnp.sum(gradient * search.direction) >= 0.9 * slope
-
-    def move() -> Search:
-        x = search.x + search.step * search.direction
-        if (preconditioner := search.preconditioner) is None:
-            scaled, memory = _rule(len(x)).update(gradient, search.memory, x)
-        else:
-            pulled = preconditioner.stretch(gradient)
-            scaled, memory = _rule(len(x)).update(pulled, search.memory, preconditioner.shrink(x))
-            scaled = preconditioner.stretch(scaled)
-        # Where the loss curves downward, the memory may point uphill.
-        direction = -jnp.where(jnp.sum(scaled * gradient) > 0, scaled, gradient)
-        longest = 1 / jnp.maximum(jnp.max(jnp.abs(direction) / limit), 1e-6)
-        gain = -jnp.sum(gradient * direction) / 2
-        calm = jnp.where(gain <= small, search.calm + 1, 0)
-        status = jnp.where((calm >= 3) | (gain <= 1e-4 * small), CONVERGED, RUNNING).astype(jnp.int32)
-        step = jnp.minimum(1, longest)
-        return Search(
-            x,
-            loss,
-            gradient,
-            direction,
-            step,
-            longest,
-            memory,
-            calm,
-            search.evaluations,
-            status,
-            search.preconditioner,
-        )
-
-    def retry() -> Search:
-        parabola = -slope * search.step / (2 * (loss - search.loss - slope * search.step))
-        shorter = search.step * jnp.clip(jnp.where(finite, parabola, 0), 0.1, 0.5)
-        step = jnp.where(fell, jnp.minimum(4 * search.step, search.longest), shorter)
-        hopeless = ~(-slope * step > 1e-4 * small) & ~fell
-        ending = jnp.where(jnp.isfinite(search.loss) & (-slope <= 1e4 * small), CONVERGED, STUCK)
-        status = jnp.where(hopeless, ending, RUNNING).astype(jnp.int32)
-        return search._replace(step=step, longest=jnp.where(fell, search.longest, step), status=status)
-
-    moved = lax.cond(fell & (flattened | (search.step >= search.longest)), move, retry)
-    return moved._replace(evaluations=search.evaluations + 1)
-
-
-def descend(
-    loss: Callable[[jax.Array], jax.Array], search: Search, limit: Any, tolerance: Any, until: Any
-) -> Search:
-    """Advance a search until it stops or has made `until` evaluations."""
-
-    def evaluate(search: Search) -> Search:
-        value, gradient = jax.value_and_grad(loss)(search.x + search.step * search.direction)
-        return _absorb(search, value, gradient, limit, tolerance)
-
-    return lax.while_loop(lambda s: (s.status == RUNNING) & (s.evaluations < until), evaluate, search)
 
 
 class Probes(NamedTuple):
@@ -176,7 +83,7 @@ def _descend(
         return lax.cond(
             probing,
             lambda: (search, done + 1, lax.dynamic_update_index_in_dim(gradients, gradient, done, 0)),
-            lambda: (_absorb(search, value, gradient, limit, tolerance), done, gradients),
+            lambda: (absorb(search, value, gradient, limit, tolerance), done, gradients),
         )
 
     def unfinished(carry: Any) -> jax.Array:
@@ -197,7 +104,7 @@ def _descend_each(
     def evaluate(search: Search) -> Search:
         active = running(search)
         values, gradients = loss(search.x + search.step[:, None] * search.direction, data, active)
-        moved = jax.vmap(_absorb, (0, 0, 0, 0, None))(search, values, gradients, limit, tolerance)
+        moved = jax.vmap(absorb, (0, 0, 0, 0, None))(search, values, gradients, limit, tolerance)
         return jax.tree.map(lambda new, old: jnp.where(active, new.T, old.T).T, moved, search)
 
     return lax.while_loop(lambda search: running(search).any(), evaluate, search)
@@ -229,7 +136,7 @@ def minimise(
     """Minimise by BFGS, or by L-BFGS when `x` is long. `free` counts the coordinates that are not padding."""
     # Each of many parameters may leave a little to be gained and still be within a small share of its error.
     free = len(x) if free is None else free
-    tolerance *= 1 if free <= LARGEST_DENSE else min(free / 10, 100)
+    tolerance *= 1 if free <= FEW_PARAMETERS else min(free / 10, 100)
     none = Probes(np.zeros(len(x), np.int32))
 
     def advance(search: Search, until: int) -> Search:

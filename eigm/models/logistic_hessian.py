@@ -15,7 +15,6 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import linalg, sparse
 
-from eigm.core import params as scales
 from eigm.core.params import Normal, Pooled, Values
 from eigm.core.problem import Problem
 from eigm.data.lanes import pad, round_up
@@ -164,7 +163,7 @@ def _hessian(
         elif param.link == "real":
             precision[at[name]] = np.where(param.free, _precision(param.prior, least), 1)
         else:
-            precision[at[name]] = scales.precision(param)
+            precision[at[name]] = problem.params.precision[at[name]]
     if problem.has_effects:
         free[units], precision[units] = 1, max(values["sd"], 1e-8) ** -2
     only_free = sparse.diags_array(free)
@@ -190,7 +189,7 @@ def _stretch(problem: Problem, values: Values, size: int) -> Any:
             step[at[name]] = np.where(param.free, values[f"{name}_sd"] * np.sqrt(shrink), 1)
             through_means += _toward_mean(problem, name, param.free * shrink, size)
         else:
-            step[at[name]] = scales.precision(param) ** -0.5
+            step[at[name]] = problem.params.precision[at[name]] ** -0.5
     if problem.has_effects:
         step[_units(problem)] = (problem.blocks["information"] + max(values["sd"], 1e-8) ** -2) ** -0.5
     return through_means @ sparse.diags_array(step)
