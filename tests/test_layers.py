@@ -46,3 +46,11 @@ def test_help_imports_no_heavy_library():
 
 def test_every_public_name_exists_and_is_documented():
     assert all(getattr(eigm, name).__doc__ for name in eigm.__all__)
+
+
+def test_a_point_estimate_imports_nothing_that_only_samplers_and_reports_need():
+    program = (
+        "import sys, eigm; [getattr(eigm, name) for _, name in eigm.MODELS.values()]; print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"numpyro", "arviz", "matplotlib", "scipy.stats", "rich"} & set(modules)

@@ -1,5 +1,7 @@
 """The `eigm` command. Each command imports what it needs, so that `--help` is instant."""
 
+import atexit
+import gc
 import sys
 import warnings
 from pathlib import Path
@@ -84,6 +86,9 @@ def mastery(
 
 
 def main() -> None:
+    # Importing and tracing make a million objects that all stay, and searching them for garbage is a fifth of a run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         try:

@@ -12,7 +12,7 @@ from eigm.core.params import Link, Values
 from eigm.core.problem import Problem, loss
 from eigm.data.lanes import pad
 from eigm.inference import curvature
-from eigm.inference.compiled import entry_point
+from eigm.inference.compiled import entry_point, working_on
 from eigm.inference.optimise import Solution, gradients_near
 
 Z_95 = 1.959963984540054
@@ -70,7 +70,10 @@ def variances(
         -1, per_call, params.size
     )
     without_log = replace(on_device, blocks={}, placement=None)
-    parts = [_variance_along(without_log, x[: params.size], chunk, names) for chunk in chunks]
+    with working_on(
+        answers=chunks.size // 8
+    ):  # no answer is read, so the work is small unless parameters are many
+        parts = [_variance_along(without_log, x[: params.size], chunk, names) for chunk in chunks]
     return {name: reduce(np.add, (np.asarray(part[name]) for part in parts)) for name in names}, joint
 
 
