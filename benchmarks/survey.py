@@ -20,7 +20,7 @@ from eigm.evaluation.trials import NEED_DIFFICULTIES
 SHAPES = {
     "class": (30, 40, 4, 60),
     "short": (100_000, 3, 10, 200),
-    "long": (5, 60_000, 3, 300),
+    "long": (5, 20_000, 3, 300),
     "skills": (1500, 200, 5000, 10_000),
     "items": (3000, 100, 50, 100_000),
 }
