@@ -33,6 +33,7 @@ CASES = {
     "glmm": (eigm.GLMM(), "map", growth_log),
     "bkt": (eigm.BKT(), "map", mastery_log),
     "kt-irt": (eigm.KTIRT(features={"emission": ["room", "successes"]}), "map", mastery_log),
+    "kt-irt-rich": (eigm.KTIRT.rich(), "map", mastery_log),
 }
 
 
@@ -40,6 +41,10 @@ def own_part(frame, index):
     """Two fifths of the learners for process 0, and the rest for process 1."""
     learners = frame["learner"].unique()
     return frame[frame["learner"].isin(learners[: len(learners) * 2 // 5]) == (index == 0)]
+
+
+def batch_of_logs(folder):
+    return {"a": growth(30, 12), "absent": folder / "absent.csv", "b": growth(31, 12), "c": growth(29, 12)}
 
 
 def refusals(index, folder):
@@ -75,6 +80,10 @@ def main(port, index, folder, *cases):
     (folder / f"refusals-{index}.json").write_text(json.dumps(refusals(index, folder)))
     if index == 1:  # a plain fit waits for no other process
         eigm.EloGrowth().fit(growth_log()).save(folder / "plain.eigm")
+    batch = eigm.fit_many(eigm.EloGrowth(), batch_of_logs(folder), distributed=True)
+    (folder / f"batch-{index}.txt").write_text(repr(batch.pop("absent")))
+    for key, fit in batch.items():
+        fit.save(folder / f"batch-{key}-{index}.eigm")
     for case in cases:
         model, method, log = CASES[case]
         own_part(log(), index).to_csv(path := folder / f"{case}-{index}.csv", index=False)

@@ -1,9 +1,11 @@
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
 import time
+from itertools import product
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +25,7 @@ from eigm.data.simulate import growth
 from eigm.inference import sharding
 from eigm.models import glmm, growth_curve, ranks
 from tests.conftest import ROOT
-from tests.process_of_two import CASES, growth_log, mastery_log
+from tests.process_of_two import CASES, batch_of_logs, growth_log, mastery_log
 
 
 def assert_same_fit(found, expected, atol=1e-6):
@@ -173,6 +175,11 @@ def test_two_processes_give_the_fit_of_one_and_share_their_errors(two_processes)
         np.testing.assert_equal(first.to_saved(), second.to_saved())
         np.testing.assert_allclose(first.predict(log()), expected.predict(log()), atol=1e-6)
     assert_same_fit(eigm.load(two_processes / "plain.eigm"), eigm.EloGrowth().fit(growth_log()))
+
+    for key, index in product("abc", (0, 1)):
+        expected = eigm.EloGrowth().fit(batch_of_logs(two_processes)[key])
+        assert_same_fit(eigm.load(two_processes / f"batch-{key}-{index}.eigm"), expected)
+        assert re.match("DataError.*absent.csv", (two_processes / f"batch-{index}.txt").read_text())
 
     causes = {
         "missing file": "absent.csv",

@@ -22,10 +22,11 @@ from eigm.inference.sharding import gather_bytes
 if TYPE_CHECKING:
     from eigm.core.model import Model
 
-MODELS = ("elo-growth", "glmm", "bkt", "kt-irt")  # those whose set-up takes its statistics from all processes
+# Those whose set-up takes its statistics from all processes.
+MODELS = ("elo-growth", "glmm", "bkt", "kt-irt", "kt-irt-rich")
 
 
-def all_processes() -> Processes:
+def _all_processes() -> Processes:
     """The processes that `jax.distributed.initialize` has joined, or this one alone."""
     if jax.process_count() == 1:
         return ALONE
@@ -38,7 +39,7 @@ def shard(source: Source, **reading: Any) -> Shard:
     Every process calls it, each with its own files or table, and passes the result to `model.fit`. All of a
     learner's answers must be in one process. Keywords are those of `eigm.read`.
     """
-    processes = all_processes()
+    processes = _all_processes()
     processes.gather_json(None)  # connecting has a short time limit, so it comes before a long read
     with processes.together():
         log = read(source, **reading)
