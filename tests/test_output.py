@@ -25,11 +25,11 @@ def results(labels):
 
 
 def test_csv_keeps_text_from_running_and_numbers_as_numbers(tmp_path):
-    write_table(results(RISKY).assign(read="-0.25"), tmp_path / "out.csv")
+    write_table(results(RISKY).assign(read="-0.25", short="-.5"), tmp_path / "out.csv")
     header, *rows = csv.reader((tmp_path / "out.csv").read_text().splitlines())
     assert header[2] == "'=ability"
     assert [row[0] for row in rows[:6]] == ["'=1+1", "'+A1", "'-2+3", "'@SUM(A1)", "{=A1}", "''=1+1"]
-    assert rows[-1] == ["-5", "1", "-1.5", "-0.25"]
+    assert rows[-1] == ["-5", "1", "-1.5", "-0.25", "-.5"]
 
 
 def test_a_workbook_has_no_formulas_or_links(tmp_path):
@@ -51,9 +51,10 @@ def test_a_workbook_has_no_formulas_or_links(tmp_path):
 def test_parquet_has_numbers_for_numbers_and_text_for_labels(tmp_path):
     table = pd.DataFrame(
         {"user_id": ["7", "8"], "hints": ["2", ""], "version": ["1.1", "1.10"], "p": [0.5, 1]}
-    )
+    ).assign(small=np.int8(100))
     write_table(pd.concat([table, table[["p"]]], axis=1), tmp_path / "out.parquet")
     written = pd.read_parquet(tmp_path / "out.parquet")
+    assert (written.pop("small") * 2).tolist() == [200, 200]
     assert written.iloc[0].to_dict() == {"user_id": "7", "hints": 2, "version": "1.1", "p": 0.5, "p.1": 0.5}
 
 
@@ -70,6 +71,13 @@ def test_eigm_reads_its_own_output_back(suffix, labels, tmp_path_factory):
     frame = eigm.read(path).to_frame()
     assert frame["learner"].tolist() == labels
     assert frame["=ability"].astype(float).tolist() == [-1.5] * len(labels)
+
+
+@pytest.mark.parametrize("suffix", [*SUFFIXES, ".xlsx.gz"])
+@pytest.mark.parametrize("ids", [[10**17 + 1, 10**17 + 2], [12345678901.0, 7.0]])
+def test_long_numbers_stay_the_same_labels(suffix, ids, tmp_path):
+    write_table(results(ids), tmp_path / f"out{suffix}")
+    assert eigm.read(tmp_path / f"out{suffix}").learner.names.tolist() == [str(int(each)) for each in ids]
 
 
 def test_standard_output(capsysbinary):

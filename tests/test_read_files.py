@@ -236,6 +236,15 @@ def test_parquet_keeps_its_types_and_its_index():
     assert read(frame.to_parquet()).to_frame()["item"].to_dict() == {"r": "7", "s": "8"}
 
 
+def test_parquet_with_views_of_text():
+    table, file = (
+        pa.table({"learner": pa.array(["a", "b"], pa.string_view()), "correct": [1, 0]}),
+        io.BytesIO(),
+    )
+    pyarrow.parquet.write_table(table, file)
+    assert read(file.getvalue()).to_frame()["learner"].tolist() == ["a", "b"]
+
+
 def test_parquet_that_repeats_a_long_label_is_refused_before_it_is_spelled_out():
     learner = pa.DictionaryArray.from_arrays(np.zeros(20_000, np.int32), ["x" * 500_000])  # 10 GB
     stream = io.BytesIO()
@@ -281,6 +290,14 @@ LONG_FORMS = {
         index=False, sep=";"
     ),
     "title and total": lambda t: f"Results\r\n{t.to_csv(index=False)},,,,,,,\nTotal,,9,,,,,\n\n",
+    "semicolons and an empty row": lambda t: LONG_FORMS["semicolons"](t) + ";;;;;;;\n",
+    "a total after a blank number": lambda t: (
+        t.iloc[:, [3, 4, 0, 2, 5, 6]].to_csv(index=False) + ",,Total,,,\n"
+    ),
+    "a total that spells a date another way": lambda t: (
+        t.assign(time="13/01/2026").to_csv(index=False) + "Total,,,,,01/14/2026,,\n"
+    ),
+    "parquet of text alone": lambda t: t[100:].to_parquet(),
     "a late date in words": lambda t: t.to_csv(index=False) + "x,,1,,9999,3 May 2026,0,\n",
     "parquet": lambda t: (
         t.assign(skill=t["skill"].replace("", None), order=t["order"].astype(int))
@@ -307,13 +324,8 @@ def in_pieces(monkeypatch):
 def test_a_long_file_is_held_compactly_and_reads_as_a_short_one_does(form, in_pieces, tmp_path):
     content, path = LONG_FORMS[form](long_table()), tmp_path / "long"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    sources = [
-        path,
-        [
-            path,
-            pd.DataFrame({"learner": ["new"], "correct": 1, "order": 1, "time": "2026-01-01", "hints": "2"}),
-        ],
-    ]
+    other = pd.DataFrame({"learner": ["new"], "correct": 1, "order": 1, "time": "2026-01-01", "hints": "2"})
+    sources = [path, [path, other], [other[["learner", "correct", "order", "time"]], path]]
     expected = [eigm.read(source) for source in sources]
     in_pieces()
     for log, plain in zip(map(eigm.read, sources), expected, strict=True):

@@ -124,3 +124,8 @@ def test_a_fault_names_its_file(files):
         eigm.read(files(one="user,correct\na,1\n", two="user,correct\na,3\n"))
     with pytest.raises(DataError, match="nothing to read"):
         eigm.read([])
+
+
+def test_long_integers_that_one_source_lacks_are_not_rounded():
+    answer = pd.DataFrame({"learner": ["a"], "correct": 1})
+    assert eigm.read([answer.assign(event=2**60 + 1), answer]).column("event").iloc[0] == 2**60 + 1

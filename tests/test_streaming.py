@@ -67,6 +67,12 @@ def test_a_log_of_interleaved_learners_with_a_history(trace, name):
     pd.testing.assert_frame_equal(written, expected, check_dtype=False)
 
 
+def test_a_number_with_two_readings_is_written_as_it_was(trace):
+    frame = pd.DataFrame({"learner": "a", "correct": 1, "difficulty": 0, "points": ["999", "1.500"]})
+    assert trace(frame, "-o", "out.parquet").exit_code == 0
+    assert pd.read_parquet("out.parquet")["points"].tolist() == ["999", "1.500"]
+
+
 def test_a_fault_in_a_late_block_leaves_the_old_file(trace, tmp_path):
     frame = sample_log()
     frame.loc[frame.index[-1], "difficulty"] = np.nan

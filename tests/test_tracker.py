@@ -155,6 +155,12 @@ def test_labels_and_keywords_are_read_as_in_a_log():
     assert list(tracker.state("b")["mastery"]) == ["1", "True"]
 
 
+@pytest.mark.slow
+def test_a_feature_may_be_spelled_true_or_false():
+    fit, frame = fitted("bkt with features"), live_log()[:6].assign(seconds=["True", " false"] * 3)
+    assert_same(one_by_one(fit.tracker(), frame), fit.trace(frame.assign(seconds=[1, 0] * 3)))
+
+
 def test_the_forms_of_a_batch():
     fit, frame = fitted("pfa"), live_log().reset_index(drop=True)
     expected = fit.trace(frame)

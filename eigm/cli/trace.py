@@ -67,7 +67,8 @@ def _write_as_traced(fitted: Any, log: Any, earlier: Any, smooth: bool, output: 
                 progress.report(f"{(done := done + len(part)):,} of {len(log):,} rows")
 
     with progress.showing("Tracing"):
-        write_parts(parts(), output, log.table, len(log))
+        # A column whose decimal mark is in doubt stays text.
+        write_parts(parts(), output, log.table.drop(columns=list(log.doubts), errors="ignore"), len(log))
     _say_written(len(log), output)
 
 

@@ -118,7 +118,11 @@ def _number(column: str, value: Any) -> float:
     if value is None:
         return math.nan
     if column in KEYS:
-        return _parsed(cells.time, column, value, "is neither a finite number nor a date")
+        return _parsed(
+            cells.time, column, value, "is neither a finite number nor a date such as 2026-03-31 14:05"
+        )
+    if isinstance(value, str) and column != "difficulty":
+        value = cells.BOOLEANS.get(value.strip().lower(), value)
     number = _parsed(cells.number, column, value, "is not a finite number")
     if column == "difficulty" and abs(number) > LARGEST_USUAL_LOGIT:
         raise DataError(

@@ -77,8 +77,8 @@ def numbers_in(log: Responses, column: str) -> np.ndarray:
     if not has_column(log, column):
         return np.full(log.size, np.nan)
     found = log.column(column)
-    if found.dtype == "str" and cells.tidy(found[:1000]).isin(["true", "false"]).any():  # a file's booleans
-        found = cells.tidy(found).replace({"true": "1", "false": "0"})
+    if found.dtype == "str" and cells.tidy(found[:1000]).isin(cells.BOOLEANS).any():
+        found = cells.tidy(found).replace(cells.BOOLEANS)
     cells.check_mark(found.name, log.doubts)
     return cells.numbers(found)
 

@@ -21,6 +21,7 @@ from eigm.errors import DataError, listed
 RIGHT = ("true", "t", "yes", "y", "correct", "right", "pass", "passed", "success", "win", "won")
 WRONG = ("false", "f", "no", "n", "incorrect", "wrong", "fail", "failed", "failure", "loss", "lose", "lost")
 OUTCOME_WORDS = dict.fromkeys(RIGHT, 1.0) | dict.fromkeys(WRONG, 0.0) | {"draw": 0.5}
+BOOLEANS = {"true": "1", "false": "0"}  # as a file spells them in a feature
 BLANK = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "-", "."})
 NOT_AN_OUTCOME = "is not an outcome; use 1, 0, a share between them, or a word such as correct or incorrect"
 LONGEST_SHOWN = 60

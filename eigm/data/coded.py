@@ -44,9 +44,23 @@ def texts_of(column: pd.Series) -> pd.Series:
 
 
 def texts_in_use(column: pd.Series) -> pd.Series:
+    return texts_of(column)[_in_use(column)]
+
+
+def _in_use(column: pd.Series) -> np.ndarray:
     used = np.zeros(len(column.dtype.categories) + 1, bool)
     used[column.array.codes] = True
-    return texts_of(column)[used[:-1]]
+    return used[:-1]
+
+
+def pruned(frame: pd.DataFrame) -> pd.DataFrame:
+    """Less the texts that no row has, so that a skipped row has no say in how the others are read."""
+    frame = frame.copy(deep=False)
+    for position, (_, column) in enumerate(frame.items()):
+        if is_coded(column) and not (used := _in_use(column)).all():
+            new = np.append(np.cumsum(used) - 1, -1).astype(column.array.codes.dtype)
+            frame.isetitem(position, from_codes(new[column.array.codes], texts_of(column)[used]))
+    return frame
 
 
 def by_text(column: pd.Series, convert: Callable[[pd.Series], np.ndarray]) -> np.ndarray:
@@ -122,8 +136,13 @@ def _taken(frame: pd.DataFrame, positions: np.ndarray) -> pd.DataFrame:
 
 
 def one_below_another(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """`pd.concat`, which alone would spell out columns whose texts differ."""
+    """`pd.concat`, which alone would spell out columns whose texts differ, and round integers that some lack."""
+    names = frames[0].columns.append([frame.columns for frame in frames[1:]]).unique()
     frames = [frame.copy(deep=False) for frame in frames]
+    for frame in frames:
+        for name, column in frame.items():
+            if column.dtype.kind in "iu" and not all(name in other for other in frames):
+                frame[name] = column.convert_dtypes().array
     for name in {name for frame in frames for name, column in frame.items() if is_coded(column)}:
         columns = [frame.get(name, pd.Series(None, frame.index, "category")) for frame in frames]
         texts = [name not in frame or is_coded(frame[name]) or frame[name].dtype == "str" for frame in frames]
@@ -135,4 +154,4 @@ def one_below_another(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
         else:
             for frame, column in zip(frames, columns, strict=True):
                 frame[name] = spelled(column).array
-    return pd.concat(frames)
+    return pd.concat(frames)[names]

@@ -14,7 +14,8 @@ import pyarrow as pa
 from eigm.data import coded, parquet, workbooks
 from eigm.data.decimals import with_decimal_points, with_marks_settled
 from eigm.data.delimited import HeaderTest, read_delimited
-from eigm.data.output import unescaped
+from eigm.data.formulas import unescaped
+from eigm.data.labels import label_text
 from eigm.data.streams import STANDARD_INPUT, Bytes, read_bytes
 from eigm.data.tables import Choices, Table, counted
 from eigm.errors import DataError
@@ -107,7 +108,7 @@ def _without_summary(table: Table) -> Table:
     """Less the last rows from one headed "Total" or "Average", where no other row has their headings."""
     frame, titles, skipped = table.frame, [], 0
     for row in frame.iloc[1:].iloc[-SUMMARY_SEARCH_ROWS:].iloc[::-1].to_numpy(object):
-        position, title = next(((at, str(cell)) for at, cell in enumerate(row) if str(cell).strip()), (0, ""))
+        position, title = next(((at, str(cell)) for at, cell in enumerate(row) if label_text(cell)), (0, ""))
         word = title.strip().lower()
         if (
             not re.fullmatch(f"{SUMMARY_ROW}|{STATISTIC_ROW}", word)

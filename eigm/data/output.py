@@ -1,6 +1,7 @@
-"""Writing files so that a failure leaves what was there, and so that text stays text in a spreadsheet."""
+"""Writing tables and other files, so that a failure leaves what was there."""
 
 import gzip
+import io
 import os
 import shutil
 import sys
@@ -12,18 +13,20 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from eigm.data import cells, coded
+from eigm.data.formulas import escaped
 from eigm.data.roles import LABEL_ROLES, candidates
 from eigm.data.tables import with_distinct_headers
 from eigm.data.threads import each_column
 
 SHEET_ROWS, SHEET_COLUMNS, CELL_LETTERS = 1_048_576, 16_384, 32_767
-# What a spreadsheet would run. Apostrophes already there count, so that the escape can be undone.
-_FORMULA = r"'*(?:\s*[=+\-@]|[\t\r])"
+LEAST_ROUNDED = 10**15  # a sheet keeps 15 digits
+LEAST_WITH_EXPONENT = 1e10  # as Arrow spells floats
 # A number that loses nothing by being stored as one: not 007, nor an id too long for a double.
 _LOSSLESS_NUMBER = r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:e[+-][0-9]{1,2})?"
 
@@ -62,7 +65,7 @@ def write_table(table: pd.DataFrame, path: str | os.PathLike[str] | None) -> Non
 def write_parts(
     parts: Iterable[pd.DataFrame], path: str | os.PathLike[str] | None, source: pd.DataFrame, rows: int
 ) -> None:
-    """`write_table` for a table that comes in parts. `source` holds the whole of each column of text."""
+    """`write_table` for a table that comes in parts. Text may become numbers if `source` has its whole column."""
     if path is None or os.fspath(path) == "-":
         return _write_text(parts, sys.stdout.buffer)
     name = Path(path).name.lower()
@@ -79,30 +82,6 @@ def write_parts(
             return write(parts, stream)
         with gzip.GzipFile("", "wb", 6, stream, mtime=0) as packed:
             return write(parts, packed)
-
-
-def _escaped(text: pd.Series) -> pd.Series:
-    """With an apostrophe before any text that a spreadsheet would take for a formula."""
-    risky = text.str.match(_FORMULA)
-    if not risky.any():
-        return text
-    return text.mask(
-        risky & ~text.str.fullmatch(r"[+-]?(?:[0-9]+\.?[0-9]*(?:[eE][+-]?[0-9]+)?)|-"), "'" + text
-    )
-
-
-def unescaped(table: pd.DataFrame) -> pd.DataFrame:
-    """Less the apostrophes that writing put before formulas."""
-
-    def unescape(text: pd.Series) -> pd.Series:
-        return text.str.replace(f"^'({_FORMULA})", r"\1", regex=True)
-
-    table = table.set_axis(unescape(pd.Series(table.columns, dtype="str")).array, axis=1)
-    for position in _text_positions(table):
-        column = table.iloc[:, position]
-        if (coded.texts_of(column) if coded.is_coded(column) else column).str.startswith("'").any():
-            table.isetitem(position, coded.respelled(column, unescape))
-    return table
 
 
 def _text_positions(table: pd.DataFrame) -> list[int]:
@@ -139,6 +118,9 @@ def _typed(table: pd.DataFrame, kinds: dict[str, str | None]) -> pd.DataFrame:
         text = cells.as_text(table.iloc[:, position])
         kind = kinds.get(str(text.name))
         table.isetitem(position, pd.array(cells.numbers(text), kind) if kind else text.array)
+    for position, held in enumerate(table.dtypes):
+        if held in (np.int8, np.int16, np.int32):  # as a long log holds them
+            table.isetitem(position, table.iloc[:, position].to_numpy(np.int64))
     return table
 
 
@@ -162,13 +144,22 @@ def _cells(column: pd.Series, separator: str) -> pa.Array:
         if pa.types.is_timestamp(values.type):
             with suppress(pa.ArrowInvalid):  # no decimals where the seconds are whole
                 values = values.cast(pa.timestamp("s", values.type.tz))
-        values = values.cast(pa.large_string()).fill_null("")
+        values = _spelled(values).fill_null("")
     else:
-        text = _escaped(cells.as_text(column))
+        text = escaped(cells.as_text(column))
         if (special := text.str.contains(f'["\r\n{separator}]')).any():
             text = text.mask(special, '"' + text.str.replace('"', '""') + '"')
         values = pa.array(text, pa.large_string())
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
+def _spelled(values: pa.Array) -> pa.Array:
+    """Numbers or dates as text. A long whole number, which may be a label, gets no exponent."""
+    text = values.cast(pa.large_string())
+    if values.type != pa.float64() or (pc.max(values).as_py() or 0) < LEAST_WITH_EXPONENT:
+        return text
+    whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**63))
+    return pc.if_else(whole, values.cast(pa.int64(), safe=False).cast(pa.large_string()), text)
 
 
 def _write_parquet(parts: Iterable[pd.DataFrame], stream: Any) -> None:
@@ -195,9 +186,11 @@ def _write_workbook(parts: Iterable[pd.DataFrame], stream: Any) -> None:
     table = pd.concat(parts)  # a sheet is small
     _check_sheet(*table.shape)
     options = {"constant_memory": True, "nan_inf_to_errors": True, "remove_timezone": True}
-    with xlsxwriter.Workbook(stream, options | {"default_date_format": "yyyy-mm-dd hh:mm:ss"}) as book:
+    whole = io.BytesIO()  # a workbook's writer goes back in its file, which gzip cannot
+    with xlsxwriter.Workbook(whole, options | {"default_date_format": "yyyy-mm-dd hh:mm:ss"}) as book:
         sheet = book.add_worksheet("results")
         sheet.add_write_handler(str, _write_string)  # `write` would make formulas and links of some text
+        sheet.add_write_handler(int, _write_integer)
         sheet.freeze_panes(1, 0)
         sheet.write_row(0, 0, table.columns, book.add_format({"bold": True}))
         for position, kind in enumerate(table.dtypes):
@@ -207,6 +200,13 @@ def _write_workbook(parts: Iterable[pd.DataFrame], stream: Any) -> None:
         rows = table.astype(object).where(table.notna(), None).itertuples(index=False, name=None)
         for number, row in enumerate(rows, 1):
             sheet.write_row(number, 0, row)
+    stream.write(whole.getbuffer())
+
+
+def _write_integer(sheet: Any, row: int, column: int, number: int, *style: Any) -> int:
+    if abs(number) < LEAST_ROUNDED:
+        return sheet.write_number(row, column, number, *style)
+    return sheet.write_string(row, column, str(number), *style)
 
 
 def _write_string(sheet: Any, row: int, column: int, text: str, *style: Any) -> int:

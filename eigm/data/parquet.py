@@ -15,6 +15,8 @@ from eigm.errors import DataError
 
 SIGNATURE = b"PAR1"
 FEWEST_COMPACT_ROWS = 200_000
+# Arrow cannot spell coded text out as views, which Polars' tables have.
+VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 
 
 def from_arrow(table: pa.Table) -> pd.DataFrame:
@@ -54,19 +56,22 @@ def _read(raw: Bytes, named: Mapping[str, str | None]) -> pd.DataFrame:
         column.validate(full=True)
         limits.check_size(size := size + sum(map(_label_bytes, column.chunks)), allowed)
         compact = rows >= FEWEST_COMPACT_ROWS and field.name not in index
-        if compact and field.type in (pa.string(), pa.large_string()):
+        kind = VIEWS.get(field.type.id, field.type)
+        if compact and kind in (pa.string(), pa.large_string()):
             chunks, column = column.chunks, None
             texts[len(texts) + sum(name not in index for name, _ in plain)] = (
                 field.name,
                 joined_chunks(chunks),
             )
         else:
-            narrow = compact and field.name in roles and field.type == pa.int64() and not column.null_count
-            plain.append((field.name, column.cast(_narrowest(column) if narrow else field.type)))
+            narrow = compact and field.name in roles and kind == pa.int64() and not column.null_count
+            plain.append((field.name, column.cast(_narrowest(column) if narrow else kind)))
     frame = from_arrow(
         pa.table([column for _, column in plain], [name for name, _ in plain], metadata=schema.metadata)
     )
-    frame = frame if plain else pd.DataFrame(index=pd.RangeIndex(rows))
+    if not plain:
+        ranges = (range(own["start"], own["stop"], own["step"]) for own in index if isinstance(own, dict))
+        frame = pd.DataFrame(index=next((own for own in ranges if len(own) == rows), range(rows)))
     for position, (name, cells) in texts.items():
         frame.insert(position, name, cells, allow_duplicates=True)
     return frame

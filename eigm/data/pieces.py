@@ -57,7 +57,9 @@ def joined_chunks(chunks: list[pa.Array]) -> Any:
     if pa.types.is_dictionary(chunks[0].type):
         column = coded.from_chunks(chunks)
     else:
-        column = pa.chunked_array(chunks).to_pandas(types_mapper=UNCOPIED.get).array
+        # Beside a blank, integers would become floats, which round long ones and pass for decimals.
+        kinds = UNCOPIED | {pa.int64(): pd.Int64Dtype()} if any(c.null_count for c in chunks) else UNCOPIED
+        column = pa.chunked_array(chunks).to_pandas(types_mapper=kinds.get).array
     chunks.clear()
     pa.default_memory_pool().release_unused()
     return column

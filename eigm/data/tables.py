@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from eigm.data import coded
+
 
 @dataclass(frozen=True)
 class Choices:
@@ -47,7 +49,7 @@ class Table:
         if kept.all():
             return self
         note = f"skipped {counted(int((~kept).sum()), 'row')} ({what})"
-        return replace(self, frame=self.frame[kept], index=self.index[kept]).noting(note)
+        return replace(self, frame=coded.pruned(self.frame[kept]), index=self.index[kept]).noting(note)
 
     def adding(self, role: str, cells: object, origin: object) -> Table:
         """With a column for `role`, under the role's own name."""
