@@ -57,6 +57,9 @@ def test_every_route_gives_the_numbers_of_trace(name, monkeypatch):
         assert tracker.predict(**row) == pytest.approx(traced["p_correct"], abs=1e-8)
         assert tracker.update(**row) == pytest.approx(traced, abs=1e-8)
 
+    ranked = tracker.recommend(row["learner"], [row])
+    assert ranked["p_correct"].item() == pytest.approx(tracker.predict(**row), abs=1e-8)
+
     early, middle, late = frame[:50], frame[50:100], frame[100:]
     assert_same(fit.tracker(early).update(frame[50:]), expected[50:])
     monkeypatch.setattr(slots, "FEWEST_SCANNED", 1)
@@ -195,6 +198,19 @@ def test_recommend_ranks_by_distance_from_the_target():
         tracker.recommend(learner, bank, target=75)
     with pytest.raises(eigm.DataError, match="difficulty"):
         tracker.recommend(learner, list(bank))
+
+
+def test_columns_that_the_model_does_not_read_are_ignored():
+    tracker, unread = (
+        fitted("bkt").tracker(),
+        {"difficulty": "easy", "time": "2 min", "question_id": 1, "question": "?"},
+    )
+    ranked = tracker.recommend("ana", pd.DataFrame({"skill": ["a"], **unread}))
+    p = tracker.predict("ana", skill="a")
+    assert ranked.to_dict("records") == [{"skill": "a", **unread, "p_correct": p}]
+    assert tracker.predict("ana", skill="a", **unread) == p
+    with pytest.raises(eigm.DataError, match="'kc', 'topic' could each be the skill; rename"):
+        tracker.recommend("ana", [{"kc": "a", "topic": "b"}])
 
 
 def test_recommend_takes_bare_skills():

@@ -15,8 +15,8 @@ from eigm.data.bank import LARGEST_USUAL_LOGIT
 from eigm.data.labels import label_text, skill_components, skill_text
 from eigm.data.lanes import round_up
 from eigm.data.responses import KEYS
-from eigm.data.roles import REQUIRED, assign_roles, plain
-from eigm.errors import DataError
+from eigm.data.roles import REQUIRED, candidates, plain
+from eigm.errors import DataError, listed
 
 LEAST_WIDTH = 8  # every answer has room for this many single skills, so that a new mix compiles nothing
 
@@ -63,7 +63,13 @@ class Keywords:
 
     def spelling(self, keywords: tuple[str, ...]) -> dict[str, str]:
         """The keyword that gives each column, where one does. Others are ignored, unless they look like a slip."""
-        roles = assign_roles(dict.fromkeys([*REQUIRED, *keywords]), {role: role for role in REQUIRED})
+        claims = candidates(dict.fromkeys([*REQUIRED, *keywords]), {role: role for role in REQUIRED})
+        for role, names in claims.items():
+            if len(names) > 1 and role in self.columns and role != self._ignored:
+                raise DataError(
+                    f"{listed(map(repr, names))} could each be the {role}; rename one to {role!r}"
+                )
+        roles = {role: names[0] for role, names in claims.items()}
         spelled = {plain(name): name for name in keywords}
         found = {column: roles.get(column) or spelled.get(plain(column)) for column in self.columns}
         unused = [name for name in keywords if name not in [*found.values(), *roles.values()]]

@@ -126,7 +126,9 @@ class Tracker:
         table = _candidates(candidates, "skill" if by_skill else "item")
         if len(table) == 0:
             return table.assign(p_correct=np.zeros(0))
-        asked = table.assign(learner=learner_of(learner), correct=math.nan, **columns)
+        asked = table.rename(columns=str).assign(**columns)
+        asked = asked.loc[:, asked.columns.isin(self._keywords.spelling(tuple(asked.columns)).values())]
+        asked = asked.assign(learner=learner_of(learner), correct=math.nan)
         if "order" not in self._keywords.columns:  # rows that shared an order could be read as one answer
             asked["order"] = range(len(asked))
         p = self._run(read(asked, learner="learner", correct="correct"))["p_correct"].to_numpy()

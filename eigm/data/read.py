@@ -16,8 +16,9 @@ from eigm.data import cells, coded, limits
 from eigm.data.bank import logits, with_bank
 from eigm.data.exports import platform_of
 from eigm.data.files import load, naming_source, source_name
-from eigm.data.labels import SKILL_JOINER, Labels, label_text, skill_text
-from eigm.data.overlap import check_one_sequence, tied
+from eigm.data.labels import Labels, label_text, skill_text
+from eigm.data.overlap import check_one_sequence
+from eigm.data.repeats import merge_repeated_rows
 from eigm.data.responses import KEYS, Responses, joined, pair_codes, put_in_order
 from eigm.data.roles import REQUIRED, assign_roles, candidates
 from eigm.data.streams import STANDARD_INPUT
@@ -26,7 +27,6 @@ from eigm.data.threads import each_column
 from eigm.data.wide import from_matrix, may_be_matrix
 from eigm.errors import DataError
 
-STRAY_CONFLICTS = 0.25  # of the conflicts that independent answers would have
 LARGEST_EXACT = 2**53
 
 Source: TypeAlias = Responses | pd.DataFrame | str | os.PathLike[str] | Sequence[Any] | Mapping[str, Any]
@@ -85,7 +85,7 @@ def read(
             log = _coded(table, choices)
         if table.is_quiz and isinstance(source, str | os.PathLike) and os.fspath(source) != STANDARD_INPUT:
             log = _within(log, ["item"], _stem(source))
-        log = _merge_repeated_rows(log, table.repeats_answers)
+        log = merge_repeated_rows(log, table.repeats_answers)
     return log if difficulties is None else with_bank(log, difficulties, choices)
 
 
@@ -191,52 +191,6 @@ def _code(role: str, column: pd.Series, choices: Choices) -> Labels | np.ndarray
     return labels
 
 
-def _merge_repeated_rows(log: Responses, even_with_one_skill: bool) -> Responses:
-    """Make one answer of rows that repeat it for each of its skills, so that none predicts its twin."""
-    if log.order is None or log.skill is None:
-        return log
-    ties = tied(log, log.order)
-    if not ties.any():
-        return log
-    moment = np.cumsum(~ties)
-    answer = pair_codes(moment, pd.factorize(log.correct)[0])
-    if log.item is not None:
-        answer = pair_codes(answer, log.item.codes)
-    elif _conflict_like_chance(log.correct, ties):
-        if not (ties[1:] & (np.diff(log.skill.codes) != 0)).any():
-            return log
-        note = "rows that share an order were not merged, as their outcomes often differ"
-        return replace(log, notes=(*log.notes, note))
-    first = np.unique(answer, return_index=True)[1][answer]
-    repeats = (
-        first != np.arange(log.size) if even_with_one_skill else log.skill.codes != log.skill.codes[first]
-    )
-    merged = np.bincount(answer, repeats)[answer] > 0
-    if not merged.any():
-        return log
-    skills = log.skill.text().to_numpy(object)
-    combined = pd.Series(skills[merged] + SKILL_JOINER).groupby(first[merged]).sum()
-    skills[combined.index] = combined.to_numpy()
-    kept_as = np.where(merged, first, np.arange(log.size))
-    note = f"merged {merged.sum():,} rows that repeat an answer into {counted(len(combined), 'answer')}"
-    skill = Labels.of(pd.Index(skills), skill_text)
-    whole = replace(
-        log,
-        skill=skill,
-        answer_of_row=kept_as[log.answer_of_row],
-        source_row=log.source_rows(),
-    )
-    return replace(whole.select(kept_as == np.arange(log.size)), notes=(*log.notes, note))
-
-
-def _conflict_like_chance(correct: np.ndarray, ties: np.ndarray) -> bool:
-    """Whether tied rows differ too often to be repeats, so that the order is coarse: a week, say."""
-    outcome = pd.factorize(correct, use_na_sentinel=False)[0]
-    counts = np.bincount(outcome[ties | np.roll(ties, -1)])
-    chance = 1 - np.sum((counts / counts.sum()) ** 2)
-    return bool((np.diff(outcome) != 0)[ties[1:]].mean() > STRAY_CONFLICTS * chance)
-
-
 def _stem(path: Any) -> str:
     return Path(Path(path).name.removesuffix(".gz")).stem
 
@@ -280,7 +234,7 @@ def _read_several(sources: Sequence[Any] | Mapping[str, Any], choices: Choices) 
         with naming_source(source, name):
             table = _long_table(source, choices)
             log = _within(_coded(table, choices), [*table.numbered_within, *["item"] * table.is_quiz], name)
-        log = _merge_repeated_rows(log, table.repeats_answers)
+        log = merge_repeated_rows(log, table.repeats_answers)
         rows = pd.MultiIndex.from_product([[name], log.table.index.to_flat_index()])
         origin = coded.from_codes(np.zeros(len(rows), np.int8), [str(name)])
         frame = log.table.rename(columns={"source": "own_source"}).assign(source=origin)
@@ -301,6 +255,6 @@ def _read_several(sources: Sequence[Any] | Mapping[str, Any], choices: Choices) 
     log = replace(
         log, index=pd.RangeIndex(len(log)), roles=roles, notes=(counted(len(found), "source"), *notes)
     )
-    log = _merge_repeated_rows(log, repeats)  # an answer's rows may lie in different sources
+    log = merge_repeated_rows(log, repeats)  # an answer's rows may lie in different sources
     check_one_sequence(log, log.table.index.codes[0][log.table_row], "the sources")
     return log
