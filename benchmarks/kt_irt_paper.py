@@ -65,8 +65,16 @@ def main() -> None:
         default=list(MODELS),
         help="the paper's three point estimates, its three sampled models, and eigm's defaults",
     )
+    parser.add_argument(
+        "--sweeps", type=int, help="a short run of the sampler: two chains warm up and draw this often each"
+    )
     arguments = parser.parse_args()
     models = {label: model for group in arguments.models for label, model in MODELS[group].items()}
+    if arguments.sweeps:
+        short = eigm.Slice(chains=2, warmup=arguments.sweeps, draws=arguments.sweeps)
+        models |= {
+            label: (model, short) for label, (model, _) in MODELS["sampled"].items() if label in models
+        }
     for name in arguments.data:
         try:
             run(name, models, arguments.figures)

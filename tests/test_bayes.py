@@ -11,6 +11,7 @@ from scipy import special, stats
 
 import eigm
 from benchmarks import calibration
+from benchmarks.mixing import disagreement
 from eigm.api.models import MODELS, model_class
 from eigm.core import problem, sampling
 from eigm.core.centring import recentred
@@ -18,7 +19,6 @@ from eigm.core.density import UNITS, Density, potential
 from eigm.core.slicing import WHOLE, Slicer, _given
 from eigm.inference.methods import METHODS
 from eigm.inference.metric import Metric
-from eigm.inference.mixing import mixing
 from tests.variants import sample_log
 
 short_runs = pytest.mark.filterwarnings("ignore::eigm.ConvergenceWarning")
@@ -243,12 +243,8 @@ def test_the_calibration_check_sees_bias_and_overconfidence():
 @pytest.mark.slow
 @short_runs
 def test_the_samplers_agree_on_geometry(real_data):
-    log, means, variances = eigm.read(real_data("tutors/geometry.csv")), [], []
-    for method in eigm.NUTS(draws=300, warmup=200), eigm.Slice(draws=400, warmup=200):
-        draws = eigm.BKT().fit(log, method).draws
-        draws = np.concatenate([draws[name] for name in ("prior", "learn", "guess", "slip")], axis=1)
-        means.append(draws.mean(axis=0))
-        variances.append(draws.var(axis=0) / mixing(draws.reshape(4, -1, draws.shape[1]))[1])
-    z = (means[0] - means[1]) / np.sqrt(sum(variances))
+    log = eigm.read(real_data("tutors/geometry.csv"))
+    methods = eigm.NUTS(draws=300, warmup=200), eigm.Slice(draws=400, warmup=200)
+    z = disagreement(*(eigm.BKT().fit(log, method) for method in methods))
     assert np.abs(z).max() < 4
     assert z.std() < 1.5

@@ -7,7 +7,7 @@ from scipy.special import expit
 
 import eigm
 from eigm.core import uncertainty
-from eigm.report.findings import Findings
+from eigm.report.findings import Findings, _may_be_sorted_by_skill
 
 pytestmark = pytest.mark.slow
 
@@ -33,6 +33,14 @@ def test_an_item_column_that_names_too_little_shows_no_growth():
     frame = course(-3, jitter=0)
     for item in ("quiz", frame["item"].where(frame["item"] % 2 == 0)):
         assert isinstance(Findings.of(eigm.read(frame.assign(item=item))).growth, str)
+
+
+def test_rows_sorted_by_skill_show_no_growth_unless_a_column_says_that_is_their_order():
+    frame = course(0, jitter=4).assign(skill=lambda rows: rows["item"] % 3)
+    by_skill = frame.sort_values(["learner", "skill"])
+    assert "sorted by skill" in Findings.of(eigm.read(by_skill)).growth
+    for timed in frame, by_skill.assign(order=range(len(frame))):
+        assert not _may_be_sorted_by_skill(eigm.read(timed))
 
 
 def test_a_newcomer_who_gets_everything_right_is_not_behind():

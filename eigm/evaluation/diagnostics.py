@@ -15,7 +15,7 @@ from eigm.data.read import Source, read
 from eigm.data.responses import Responses
 from eigm.errors import DataError
 from eigm.evaluation.metrics import ability_errors
-from eigm.evaluation.trials import Entries, Split, fit_quietly, named_entries
+from eigm.evaluation.trials import Entries, Split, fit_all, fit_quietly, named_entries
 from eigm.models.elo import Elo
 from eigm.models.elo_growth import EloGrowth
 
@@ -127,14 +127,18 @@ def curve_band(fit: Fit, log: Source, resamples: int = 200, seed: int = 0) -> pd
     model = fit.model
     if isinstance(model, EloGrowth):  # settings that were chosen from the data are not chosen again
         model = replace(model, **fit.params["population"][["k", "bandwidth"]].iloc[0].to_dict())
-    rng, curves = np.random.default_rng(seed), []
-    for _ in range(resamples):
+    rng = np.random.default_rng(seed)
+
+    def resample() -> pd.DataFrame:
         drawn = rng.integers(len(log.learner), size=len(log.learner))
         lengths = log.lengths[drawn]
         rows = np.arange(lengths.sum()) + np.repeat(log.starts[drawn] + lengths - lengths.cumsum(), lengths)
-        resample = answers.take(rows).assign(learner=np.repeat(np.arange(len(drawn)), lengths))
-        refit = fit_quietly(model, resample, "ml" if fit.method == "ml" else "map", seed)
-        curves.append(refit.params["curve"]["mean"])
+        return answers.take(rows).assign(learner=np.repeat(np.arange(len(drawn)), lengths))
+
+    refits = fit_all(
+        ((model, resample()) for _ in range(resamples)), "ml" if fit.method == "ml" else "map", seed
+    )
+    curves = [refit.params["curve"]["mean"] for refit in refits]
     means = pd.concat(curves, axis=1).reindex(fit.params["curve"].index)
     return means.quantile([0.025, 0.975], axis=1).set_axis(["mean_low", "mean_high"]).T
 
@@ -156,11 +160,12 @@ def sweep_k(log: Source, reference: str = "reference", steps: Iterable[float] = 
     Each is taken at every iteration and averaged, on the rows that were fitted: pass the training log. Elo starts
     where the growth model does.
     """
-    log, rows = read(log), {}
-    for k in steps:
-        growth = fit_quietly(EloGrowth(k=k), log)
-        start = growth.params["population"]["start"].item()
-        elo = errors_by_iteration(fit_quietly(Elo(k=k, start=start), log), log, reference).mean()
+    log, rows, steps = read(log), {}, list(steps)
+    growths = list(fit_all((EloGrowth(k=k), log) for k in steps))
+    starts = [growth.params["population"]["start"].item() for growth in growths]
+    elos = fit_all((Elo(k=k, start=start), log) for k, start in zip(steps, starts, strict=True))
+    for k, growth, plain in zip(steps, growths, elos, strict=True):
+        elo = errors_by_iteration(plain, log, reference).mean()
         rmse = errors_by_iteration(growth, log, reference)["rmse"].mean()
         rows[k] = {"elo": elo["rmse"], "elo-growth": rmse, "spearman": elo["spearman"]}
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("k")

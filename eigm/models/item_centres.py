@@ -14,7 +14,6 @@ import numpy as np
 
 from eigm.core.params import Values
 from eigm.core.rows import Context, labels_in
-from eigm.core.slicing import only_skill
 from eigm.data.labels import Labels
 from eigm.data.lanes import pad
 from eigm.data.responses import Responses
@@ -33,6 +32,8 @@ class ItemCentres(NamedTuple):
 
     @classmethod
     def of(cls, log: Responses, context: Context, size: int) -> ItemCentres:
+        from eigm.core.slicing import only_skill  # late, since a point fit need not import the samplers
+
         names = context.labels["item"]
         item = Labels(labels_in(log, "item").codes_in(names), names)
         place, counts = log.sequences()[1], item.counts()

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from eigm.api.models import model_class
 from eigm.core.fit import Fit
@@ -81,6 +83,11 @@ def _standing(log: Responses) -> tuple[Fit, str | None]:
         reason = "Nobody answered more than once."
     elif (log.item is None or len(log.item) == 1) and not len(known(log)):
         reason = "The log names no items or difficulties, so easier questions would look like learning."
+    elif _may_be_sorted_by_skill(log):
+        reason = (
+            "Every learner's rows go through the skills one at a time in the same order, so the log may be "
+            "sorted by skill and not by time. If it is in order of time, say so with a time or order column."
+        )
     else:
         try:
             return fit_quietly(model_class("dynamic-rasch")(), log), None
@@ -90,6 +97,16 @@ def _standing(log: Responses) -> tuple[Fit, str | None]:
                 "difficulties, or items that some learners meet early and others late."
             )
     return fit_quietly(model_class("rasch")(), log), reason
+
+
+def _may_be_sorted_by_skill(log: Responses) -> bool:
+    """Whether the rows' order is the only clock, and one order of the skills fits every learner's rows."""
+    if log.skill is None or log.time is not None or log.order is not None:
+        return False
+    skill, skills = log.skill.codes, len(log.skill)
+    before = np.flatnonzero((np.diff(skill) != 0) & (np.diff(log.learner.codes) == 0))
+    follows = coo_array((np.ones(len(before)), (skill[before], skill[before + 1])), (skills, skills))
+    return len(before) > 0 and connected_components(follows, connection="strong")[0] == skills
 
 
 def _mean_growth(fit: Fit, learners: pd.DataFrame) -> Growth:
