@@ -213,10 +213,15 @@ def test_columns_that_the_model_does_not_read_are_ignored():
         tracker.recommend("ana", [{"kc": "a", "topic": "b"}])
 
 
-def test_recommend_takes_bare_skills():
-    tracker = fitted("bkt").tracker()
+@pytest.mark.parametrize(
+    "features", [None, pytest.param({"emission": ["item_successes"]}, marks=pytest.mark.slow)]
+)
+def test_recommend_takes_bare_skills(features):
+    fit = eigm.BKT(features=features).fit(sample_log().drop(columns="item")) if features else fitted("bkt")
+    tracker = fit.tracker()
     ranked = tracker.recommend("ana", ["a", "b", "c"], target=1, order=7)
     assert ranked["skill"].tolist() == sorted("abc", key=lambda skill: -tracker.predict("ana", skill=skill))
+    assert tracker.recommend("ana", ["Q01"], skill="a")["item"].tolist() == ["Q01"]
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,10 @@ class Tracker:
         """
         if not 0 <= target <= 1:
             raise ValueError(f"target is a probability, from 0 to 1, not {target!r}")
-        by_skill = "skill" in self._keywords.columns and "item" not in self._keywords.columns
+        reads_items = any(
+            each.column == "item" for each in self._inputs.values()
+        )  # a slot alone may go unused
+        by_skill = "skill" in self._keywords.columns and "skill" not in columns and not reads_items
         table = _candidates(candidates, "skill" if by_skill else "item")
         if len(table) == 0:
             return table.assign(p_correct=np.zeros(0))
