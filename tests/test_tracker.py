@@ -6,7 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import jax
 import numpy as np
@@ -105,25 +105,28 @@ def test_where_python_overflows_the_compiled_step_takes_over():
 
 
 @pytest.mark.slow
-def test_dates_and_plain_numbers_do_not_follow_one_another(tmp_path):
-    fit = fitted("dynamic-rasch by time")
+def test_the_time_is_dates_or_plain_numbers_as_in_the_fit(tmp_path):
+    frame = sample_log()
+    eigm.DynamicRasch(clock="time").fit(frame.assign(time=pd.to_datetime(frame["time"], unit="D"))).save(
+        tmp_path / "dated.eigm"
+    )
+    dated, numbered = eigm.load(tmp_path / "dated.eigm"), fitted("dynamic-rasch by time")
     answer = {"learner": "a", "correct": 1, "item": "Q01", "difficulty": 0}
-    dated, numbered = fit.tracker(pd.DataFrame([answer | {"time": "2026-01-01"}])), fit.tracker()
-    dated.save(tmp_path / "dated.eigm")
-    numbered.predict(**answer, time="2026-01-01")  # this settles nothing
-    numbered.update(**answer, time=3)
-    numbered.update(**answer, time="4")
-    dated.update(**answer, time=pd.Timestamp("2026-01-02"))
-    for call in [
-        lambda: dated.update(**answer, time=3),
-        lambda: dated.update([answer | {"time": 3}]),
-        lambda: dated.restore(numbered.state("a")),
-        lambda: eigm.load(tmp_path / "dated.eigm").predict(**answer, time=3),
-        lambda: numbered.update(**answer, time="2026-01-01"),
+    for fit, own, other in [
+        (dated, "2026-01-01", 1_767_225_600),
+        (numbered, "4", pd.Timestamp("2026-01-02")),
     ]:
-        with pytest.raises(eigm.DataError, match=r"time is dates in .* and numbers in"):
-            call()
-    assert dated.state("a")["answers"] == numbered.state("a")["answers"] == 2
+        tracker, wrong = fit.tracker(), answer | {"time": other}
+        tracker.update(**answer, time=own)
+        for call in (
+            partial(tracker.update, **wrong),
+            partial(tracker.update, [wrong]),
+            partial(fit.trace, pd.DataFrame([wrong])),
+        ):
+            with pytest.raises(eigm.DataError, match=r"time is dates in .* and numbers in"):
+                call()
+        assert tracker.state("a")["answers"] == 1
+    assert len(fitted("elo").trace(frame.assign(time="2026-01-01"))) == len(frame)  # it reads no time
 
 
 def test_one_right_answer_by_hand():

@@ -20,7 +20,7 @@ from eigm.core.settings import decode_setting, encode_setting
 from eigm.core.summary import Summary, headline, summarise
 from eigm.data.lanes import round_up
 from eigm.data.read import Source, read
-from eigm.data.responses import Responses
+from eigm.data.responses import Responses, check_alike
 from eigm.errors import BoundaryWarning, ConvergenceWarning, DataError
 from eigm.inference.compiled import in_float64
 from eigm.inference.devices import computing_on
@@ -179,10 +179,18 @@ class Fit:
         traced = {name: traced[name] for name in COLUMN_ORDER if name in traced}
         return traced | self._smoothed(log) if smooth else traced
 
+    @cached_property
+    def dated(self) -> dict[str, bool]:
+        """For the `order` and `time`, if the model reads them, whether they were dates. Their unit depends on it."""
+        columns = {each.column for each in self.model.inputs(self.context).values()}
+        return {role: kind for role, kind in self.record["dated"].items() if role in columns}
+
     def as_fitted(self, log: Responses) -> Responses:
         """The log with the roles that the fit had: items if it had them, and no skills if it had none."""
         if "item" in self.context.labels and log.item is None and log.difficulty is None:
             raise DataError("the log has no item column: the model was fitted by item")
+        for role, kind in self.dated.items():
+            check_alike(role, {"the fit's log": kind, "this log": log.dated.get(role)})
         return replace(log, skill=None) if self.context.has_no_skills and log.skill else log
 
     def _smoothed(self, log: Responses) -> dict[str, np.ndarray]:
@@ -254,7 +262,7 @@ def padded_draws(draws: Values, kept: np.ndarray) -> Values:
 
 
 def counts_of(log: Responses) -> dict[str, Any]:
-    return {"answers": log.total_answers, "learners": log.total_learners}
+    return {"answers": log.total_answers, "learners": log.total_learners, "dated": dict(log.dated)}
 
 
 def _with_history(log: Source, history: Source | None) -> Responses:

@@ -14,7 +14,7 @@ from eigm.data import cells
 from eigm.data.bank import LARGEST_USUAL_LOGIT
 from eigm.data.labels import label_text, skill_components, skill_text
 from eigm.data.lanes import round_up
-from eigm.data.responses import KEYS
+from eigm.data.responses import KEYS, check_alike
 from eigm.data.roles import REQUIRED, candidates, plain
 from eigm.errors import DataError, listed
 
@@ -25,7 +25,6 @@ class Answer(NamedTuple):
     inputs: list[float]
     labels: dict[str, list[str]]  # by kind, the slots that it names
     width: int
-    dated: dict[str, bool]  # as in `Responses`
 
 
 def width_for(skills: int) -> int:
@@ -48,7 +47,10 @@ def outcome_of(value: Any) -> float:
 class Keywords:
     """Reads the keywords of `Tracker.predict` and `Tracker.update` for one fit."""
 
-    def __init__(self, inputs: Mapping[str, Input], context: Context, slots: tuple[str, ...]) -> None:
+    def __init__(
+        self, inputs: Mapping[str, Input], context: Context, slots: tuple[str, ...], dated: Mapping[str, bool]
+    ) -> None:
+        self._dated = dated
         self._ignored = "skill" if context.has_no_skills else None
         self._inputs = inputs
         self._slots = {kind: "skill" if kind == "component" else kind for kind in slots}
@@ -83,7 +85,7 @@ class Keywords:
         if complete and "item" in self._codes and not given.keys() & {"item", "difficulty", "skill"}:
             raise DataError("item= is missing: the model was fitted by item")
         inputs: list[float] = []
-        width, dated = LEAST_WIDTH, {}
+        width = LEAST_WIDTH
         for name, (column, kind, needed) in self._inputs.items():
             if needed and complete and column not in given:
                 raise DataError(f"{column}= is missing: {needed}")
@@ -92,8 +94,10 @@ class Keywords:
                 inputs.append(_number(column, value))
                 if needed and complete and math.isnan(inputs[-1]):
                     raise DataError(f"{column}= is blank: {needed}")
-                if column in KEYS and not math.isnan(inputs[-1]):
-                    dated[column] = cells.is_date(value)
+                if column in self._dated and not math.isnan(inputs[-1]):
+                    check_alike(
+                        column, {"the fit's log": self._dated[column], "this answer": cells.is_date(value)}
+                    )
             elif kind == "key":
                 inputs.append(key_of(_label(column, value)))
             else:
@@ -109,7 +113,7 @@ class Keywords:
         for slot, column in self._slots.items():
             label = _label(column, given.get(column))
             labels[slot] = skill_components(label) if slot == "component" else [label]
-        return Answer(inputs, labels, width, dated)
+        return Answer(inputs, labels, width)
 
 
 def _label(column: str, value: Any) -> str:

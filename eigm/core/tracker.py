@@ -27,7 +27,7 @@ from eigm.core.steps import NOT_FINITE, Advance, Step
 from eigm.core.store import SHARED, Store, key_for
 from eigm.data.lanes import Lanes
 from eigm.data.read import Source, read
-from eigm.data.responses import Responses, check_alike
+from eigm.data.responses import Responses
 from eigm.errors import DataError
 from eigm.inference.compiled import in_float64
 
@@ -68,7 +68,7 @@ class Tracker:
             self._context = Context({"item": pd.Index([], dtype="str")}).merged(fit.context)
         self.fit, self.learn_items = fit, bool(learn_items)
         self._model, self._inputs = model.structure, model.inputs(fit.context)
-        self._keywords = Keywords(self._inputs, self._context, model.slots)
+        self._keywords = Keywords(self._inputs, self._context, model.slots, fit.dated)
         # One answer is too little work to send to an accelerator.
         self._given = jax.device_put(fit.on_device, jax.local_devices(backend="cpu")[0])
         self._steps = _STEPS.setdefault(fit, {})  # a fit's trackers share their code
@@ -77,7 +77,6 @@ class Tracker:
         self._store = Store(self._layout.sizes)
         self._owners = self._store.owners
         self._items = self._owners[SHARED] if learn_items else None
-        self._dated: dict[str, bool] = {}  # as in `Responses`
         self._readers: dict[tuple[str, ...], Any] = {}
         self._lock = threading.Lock()
         # This compiles the step, so that the first learner does not wait for it.
@@ -149,19 +148,19 @@ class Tracker:
                 self._store.of("learner", learner).get("", np.zeros(1)),
                 self._store.of("skill", learner),
             )
-            kept = {"slots": self._store.to_text(learner), "dated": dict(self._dated)}
+            kept = self._store.to_text(learner)
         last = self._shown(own) if own[0] else self._unknown
         state: dict[str, Any] = {"learner": learner, "answers": int(own[0])}
         state |= {n: last[n] for n in ("ability", "ability_sd") if math.isfinite(last.get(n, math.nan))}
         if "mastery" in last:
             state["mastery"] = {skill: self._shown(slot)["mastery"] for skill, slot in skills.items()}
-        return state | {"fit": self._fit_digest, **kept, "checksum": archive.digest(kept, {})}
+        return state | {"fit": self._fit_digest, "slots": kept, "checksum": archive.digest(kept, {})}
 
     def restore(self, state: Mapping[str, Any] | str | bytes) -> None:
         """Put a learner back as `state` returned them, from that mapping or its JSON text."""
         try:
             given = json.loads(state) if isinstance(state, str | bytes) else state
-            learner, kept = learner_of(given["learner"]), {name: given[name] for name in ("slots", "dated")}
+            learner, kept = learner_of(given["learner"]), given["slots"]
             if given["fit"] != self._fit_digest:
                 raise DataError(
                     f"the state of {learner!r} was made under another fit; "
@@ -170,9 +169,7 @@ class Tracker:
             if archive.digest(kept, {}) != given["checksum"]:
                 raise DataError(f"the state of {learner!r} is damaged: it does not match its checksum")
             with self._lock:
-                self._check_dated(kept["dated"], "the state")
-                self._store.put_text(learner, kept["slots"])
-                self._dated |= kept["dated"]
+                self._store.put_text(learner, kept)
         except DataError:
             raise
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
@@ -205,17 +202,16 @@ class Tracker:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the tracker and its fit for `eigm.load`. A file is replaced only once the new one is whole."""
         with self._lock:
-            listing, dated = self._store.listing(), dict(self._dated)
+            listing = self._store.listing()
         names, slots = self._store.to_saved(listing)
         fit, arrays = self.fit.to_saved()
-        content = {"fit": fit, "learn_items": self.learn_items, "names": names, "dated": dated}
+        content = {"fit": fit, "learn_items": self.learn_items, "names": names}
         archive.write(path, "tracker", content, arrays | slots)
 
     @classmethod
     def from_saved(cls, fit: Fit, content: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Tracker:
         tracker = cls(fit, learn_items=content["learn_items"])
         tracker._store.put_saved(content["names"], arrays)
-        tracker._dated |= content["dated"]
         return tracker
 
     def __contains__(self, learner: Any) -> bool:
@@ -243,21 +239,17 @@ class Tracker:
         """One answer. Each call and look-up here is a measurable share of its cost."""
         try:
             ready, pick = self._readers[tuple(columns)]
-            advance, dated = ready(correct, *pick(columns))
+            advance = ready(correct, *pick(columns))
         except (KeyError, TypeError):  # new keywords, or a value that cannot be remembered
             ready, pick = self._reader(tuple(columns))
-            advance, dated = ready.__wrapped__(correct, *pick(columns))
+            advance = ready.__wrapped__(correct, *pick(columns))
         with self._lock:
             # A learner who is known by this very text needs no tidying.
             known = type(learner) is str and learner and self._owners.get(learner)
             own = known or self._owners.get(learner := learner_of(learner), {})
-            if dated and dated != self._dated:
-                self._check_dated(dated, "this answer")
             row = advance(own, own if self._items is None else self._items)
             if own and not known:
                 self._owners[learner] = own
-            if dated and correct == correct:
-                self._dated |= dated
         return row
 
     def _reader(self, keywords: tuple[str, ...]) -> tuple[Any, Callable[[dict[str, Any]], tuple[Any, ...]]]:
@@ -266,9 +258,9 @@ class Tracker:
         names = list(spelling.values())
 
         @lru_cache(MOST_REMEMBERED, typed=True)
-        def ready(correct: float, *values: Any) -> tuple[Advance, dict[str, bool]]:
+        def ready(correct: float, *values: Any) -> Advance:
             y, answer = outcome_of(correct), self._keywords.read(dict(zip(spelling, values, strict=False)))
-            return self._prepared(y, answer), answer.dated
+            return self._prepared(y, answer)
 
         if len(self._readers) >= MOST_SPELLINGS:
             self._readers.clear()
@@ -281,10 +273,6 @@ class Tracker:
         keys = {kind: [key_for(kind, label) for label in labels] for kind, labels in answer.labels.items()}
         step = self._steps.get((self.learn_items, answer.width)) or self._step(answer.width)
         return step.prepare([y, *answer.inputs], keys, checked)
-
-    def _check_dated(self, dated: Mapping[str, bool], place: str) -> None:
-        for role, kind in dated.items():
-            check_alike(role, {"the tracker": self._dated.get(role), place: kind})
 
     def _update_batch(self, source: Any) -> pd.DataFrame:
         if isinstance(source, Mapping) and "correct" in source:
@@ -313,9 +301,7 @@ class Tracker:
             rows[kind], *keys[kind] = _slots_in(log, kind, shared=self.learn_items and kind == "item")
             rows[kind] = _widened(rows[kind], width, 0) if kind == "component" else rows[kind]
         lanes = waves(log, rows["item"]) if self.learn_items else Lanes.of(log.lengths)
-        dated = {role: kind for role, kind in log.dated.items() if role in self._keywords.columns}
         with self._lock:
-            self._check_dated(dated, "the log")
             tables = {kind: self._store.table(kind, *named) for kind, named in keys.items()}
             shown, tables = self._step(width).run(self._given, heads, rows, tables, lanes)
             if not np.isfinite(shown).all():
@@ -324,7 +310,6 @@ class Tracker:
             if not np.isnan(log.correct).all():
                 for kind, (owners, labels) in keys.items():
                     self._store.put_rows(kind, owners, labels, tables[kind][1:])
-                self._dated |= dated
         return pd.DataFrame(shown[log.answer_of_row], log.index, list(self._columns))
 
 

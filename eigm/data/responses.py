@@ -312,7 +312,7 @@ def check_alike(role: str, dated: Mapping[str, bool | None]) -> None:
     if len(places) > 1:
         raise DataError(
             f"the {role} is dates in {places[True]} and numbers in {places[False]}; "
-            f"write them alike, or ignore it with {role}=\"\" (--{role} '')"
+            f"write them alike, or ignore it in both with {role}=\"\" (--{role} '')"
         )
 
 
