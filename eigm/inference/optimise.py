@@ -18,7 +18,7 @@ from eigm.inference import progress
 from eigm.inference.compiled import entry_point, work
 from eigm.inference.preconditioners import Preconditioner
 from eigm.inference.search import CONVERGED, RUNNING, Search, absorb, begin
-from eigm.inference.sharding import beside
+from eigm.inference.search_state import beside
 
 Loss = Callable[[jax.Array, Any], jax.Array]
 # (x[problems, size], data, running[problems]) -> losses and gradients; stopped problems may be skipped.
@@ -140,7 +140,7 @@ def minimise(
     none = Probes(np.zeros(len(x), np.int32))
 
     def advance(search: Search, until: int) -> Search:
-        return _descend(loss, data, search, limit, float(tolerance), until, none)[0]
+        return beside(data, _descend(loss, data, search, limit, float(tolerance), until, none)[0])
 
     return _run(advance, beside(data, _begin_on_host(x, preconditioner)), max_steps)
 

@@ -10,6 +10,7 @@ from jax import lax
 
 from eigm.inference.directions import scale_by_bfgs
 from eigm.inference.preconditioners import Preconditioner
+from eigm.inference.search_state import with_split_history
 
 RUNNING, CONVERGED, STUCK = 0, 1, 2
 LARGEST_DENSE = 100  # above this many parameters, L-BFGS takes over from BFGS
@@ -36,7 +37,11 @@ class Search(NamedTuple):
 
 
 def _rule(size: int) -> optax.GradientTransformation:
-    return scale_by_bfgs() if size <= LARGEST_DENSE else optax.scale_by_lbfgs(memory_size=12)
+    return (
+        scale_by_bfgs()
+        if size <= LARGEST_DENSE
+        else with_split_history(optax.scale_by_lbfgs(memory_size=12), size)
+    )
 
 
 def begin(x: jax.Array) -> Search:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache, partial
 from itertools import islice
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -93,15 +93,6 @@ def put(tree: Any, mesh: Mesh | None, spec: PartitionSpec = COPIED) -> Any:
         return jax.make_array_from_callback(np.shape(leaf), sharding, np.asarray(leaf).__getitem__)
 
     return jax.tree.map(placed, tree)
-
-
-def beside(data: Any, tree: Any) -> Any:
-    """Arrays copied to the mesh that `data` is on, if any.
-
-    What a function returns is on that mesh, so one that is fed its own results would else be compiled twice.
-    """
-    sharding = getattr(next(iter(jax.tree.leaves(data)), None), "sharding", None)
-    return put(tree, cast(Mesh, sharding.mesh)) if isinstance(sharding, NamedSharding) else tree
 
 
 def in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
