@@ -15,12 +15,14 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import linalg, sparse
 
+from eigm.core.estimation import placed
 from eigm.core.params import Normal, Pooled, Values
 from eigm.core.problem import Problem
 from eigm.data.lanes import pad, round_up
-from eigm.inference.compiled import entry_point
+from eigm.inference.compiled import entry_point, work
 from eigm.inference.methods import PointEstimate
 from eigm.inference.optimise import Start, minimise
+from eigm.inference.sharding import put
 
 MOST_DENSE = 4000  # with more weights than this besides the items, the general methods take over
 ROWS_AT_ONCE = 2048
@@ -62,7 +64,7 @@ def search(problem: Problem, method: PointEstimate) -> Start | None:
     size = len(problem.longest_moves())
     if method.optimizer is not None or _is_dense(problem, size).sum() > MOST_DENSE:
         return None
-    on_device = jax.device_put(problem)
+    on_device = placed(problem)
     hessian, _, values = _hessian(problem, on_device, np.zeros(size), least=0.1)
     stretch = _stretch(problem, values, size)
     found = Root.of(stretch.T @ hessian @ stretch, _is_dense(problem, size))
@@ -73,15 +75,18 @@ def search(problem: Problem, method: PointEstimate) -> Start | None:
         "scale": found.scale,
         "lean": [pad(part, round_up(lean.nnz)) for part in (*lean.coords, lean.data)],
     }
-    data = on_device, jax.device_put(mapping)
+    data = on_device, mapping if work().batch else put(mapping, on_device.mesh)
     limit = np.full(size, np.sqrt(problem.blocks["answers"]["y"].size))
     z = minimise(_loss, data, np.zeros(size), limit, method.tolerance, method.max_steps).x
-    return Start(np.asarray(entry_point(_mapped)(z, data[1])))
+    return Start(np.asarray(_map_back(z, data[1])))
 
 
 def _mapped(z: jax.Array, mapping: Any) -> jax.Array:
     dense, (row, column, lean) = mapping["root"] @ z[mapping["dense"]], mapping["lean"]
     return (mapping["scale"] * z).at[mapping["dense"]].add(dense).at[row].add(-lean * dense[column])
+
+
+_map_back = entry_point(_mapped)
 
 
 def _loss(z: jax.Array, data: Any) -> jax.Array:
