@@ -138,6 +138,13 @@ def test_several_devices_give_one_blocks_fit(model, method, log, three_cores, mo
     assert_same_fit(model.fit(frame, method), expected, 1e-5)
 
 
+def test_a_learner_who_fills_several_blocks_leaves_others_empty(three_cores, monkeypatch):
+    frame = pd.concat([growth(1, 600).assign(learner="long"), growth(30, 12, dropout=0.1)], ignore_index=True)
+    expected = eigm.EloGrowth().fit(frame)
+    monkeypatch.setattr(growth_curve, "BLOCK_ANSWERS", 300)
+    assert_same_fit(eigm.EloGrowth().fit(frame), expected)
+
+
 def test_one_process_may_fit_a_shard():
     assert_same_fit(eigm.EloGrowth().fit(eigm.shard(growth_log())), eigm.EloGrowth().fit(growth_log()), 0)
 
