@@ -238,3 +238,19 @@ def test_a_learners_abilities_by_skill_are_averaged():
     fit = eigm.KTIRT(**CHAIN, c0=-0.7, gap=2.5, sd=0.9, ability="per_skill").fit(frame, "ml")
     last = fit.trace(frame).groupby([frame["learner"], frame["skill"]]).last().groupby("learner").mean()
     np.testing.assert_allclose(fit.learners(frame)[["ability", "mastery"]], last[["ability", "mastery"]])
+
+
+@pytest.mark.slow
+def test_a_thousand_small_skills_do_not_inflate_the_gap():
+    rng, place = np.random.default_rng(0), np.arange(50_000)
+    learner, skill = place // 100, (place // 5) % 1000
+    item, mastered = (
+        3 * skill + rng.integers(3, size=len(place)),
+        place % 5 + 1 >= rng.geometric(0.3, 10_000).repeat(5),
+    )
+    logit = rng.normal(0, 0.8, 500)[learner] - rng.normal(0, 0.8, 3000)[item] - 0.7 + 2 * mastered
+    frame = pd.DataFrame(
+        {"learner": learner, "skill": skill, "item": item, "correct": rng.logistic(size=len(place)) < logit}
+    )
+    skills = eigm.KTIRT().fit(frame).params["skills"]
+    assert skills[["c0", "gap"]].mean().tolist() == pytest.approx([-0.7, 2], abs=0.6)

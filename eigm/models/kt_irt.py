@@ -24,6 +24,7 @@ from eigm.models.abilities import HasAbility
 from eigm.models.knowledge_tracing import KnowledgeTracing, pooled_by_skill
 
 START_GAP = 1.8
+GAP_INFORMATION = 0.3  # about its logarithm at the start, as a share of that about a logit of both states
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -64,9 +65,8 @@ class KTIRT(HasAbility, KnowledgeTracing):
 
     def prepare(self, log: Responses) -> Context:
         context = super().prepare(log).merged(items.context(log))
-        return context.merged(Context(constants={"level": np.array(items.level(log))})).merged(
-            _items_in_skills(log, self.c0)
-        )
+        constants = {"level": np.array(items.level(log)), "gap_variance": _gap_variance(log)}
+        return context.merged(Context(constants=constants)).merged(_items_in_skills(log, self.c0))
 
     def inputs(self, context: Context) -> dict[str, Input]:
         return super().inputs(context) | items.inputs(context)
@@ -81,7 +81,7 @@ class KTIRT(HasAbility, KnowledgeTracing):
         params = super().parameters(log, context, flat) | {
             "c0": pooled_by_skill(self.c0, typical - START_GAP / 2, level, 0.5 * information),
             "gap": pooled_by_skill(
-                self.gap, START_GAP, np.log(START_GAP), 0.3 * information, link="positive"
+                self.gap, START_GAP, np.log(START_GAP), GAP_INFORMATION * information, link="positive"
             ),
             "sd": self.spread_parameter(log),
         }
@@ -145,10 +145,16 @@ class KTIRT(HasAbility, KnowledgeTracing):
         return Ridges.of(skill, move, 1 + np.bincount(skill[at["difficulty"]], held, len(at["c0"])))
 
     def confounding(self, values: Values) -> Values:
+        added = {}
+        if "gap_sd" in values:
+            # The larger the gap, the better its logarithm is known. Were that ignored, many small skills would
+            # each get a level of their own for free, from a huge gap with a narrow spread.
+            mean_square = jnp.exp(2 * values["gap_mean"] + 2 * values["gap_sd"] ** 2)
+            added["gap"] = values["gap_variance"] * (START_GAP**2 / mean_square - 1)
         if "difficulty_sd" not in values:
-            return {}
+            return added
         shares = {name: values[f"{name}_confounding"] for name in ("c0", "prior") if f"{name}_sd" in values}
-        return {name: share * values["difficulty_sd"] ** 2 for name, share in shares.items()}
+        return added | {name: share * values["difficulty_sd"] ** 2 for name, share in shares.items()}
 
     def state_logits(self, values: Values) -> tuple[jax.Array, jax.Array]:
         return values["c0"] - values["level"], values["c0"] - values["level"] + values["gap"]
@@ -174,6 +180,12 @@ class KTIRT(HasAbility, KnowledgeTracing):
 
         known = jax.lax.scan(add, jnp.zeros(chains.right.shape), (self.grid_abilities(values), weights.T))[0]
         return known, self.describe_ability(values, weights)
+
+
+def _gap_variance(log: Responses) -> np.ndarray:
+    """The variance of each skill's estimated log gap, at the start."""
+    variance = 1 / (GAP_INFORMATION * items.information(log.skill_or_blank, log.correct))
+    return pad(variance, round_up(len(variance) + 1))
 
 
 def _items_in_skills(log: Responses, c0: float | None) -> Context:
