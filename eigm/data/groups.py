@@ -1,5 +1,6 @@
 """One log as many, by the labels of a column."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -7,16 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from eigm.data.coded import rows_of
 from eigm.data.labels import Labels
+from eigm.data.repeats import merge_repeated_rows
 from eigm.data.responses import Responses, stable_order
-from eigm.data.roles import ROLES
+from eigm.data.roles import LABEL_ROLES, ROLES, called, find_column
+from eigm.errors import DataError
 
 
 def by_group(log: Responses, column: str) -> dict[str, Responses]:
     """Each label's answers, as if its rows had been read alone. History is left out."""
     log = log.select(log.reported)
     held = {role: getattr(log, role) for role in ROLES if getattr(log, role) is not None}
-    groups = held[column] if isinstance(held.get(column), Labels) else Labels.of(log.column(column))
+    groups = _groups(log, column)
     ends = np.r_[0, np.cumsum(groups.counts())]
     as_read = stable_order(log.table_row)
     as_read = as_read[stable_order(groups.codes[as_read])]
@@ -41,10 +45,35 @@ def by_group(log: Responses, column: str) -> dict[str, Responses]:
     ):
         own = {role: each[a:b] for role, each in columns.items()}
         own |= {role: Labels(own[role], each[number]) for role, each in names.items()}
-        parts[label] = replace(
-            log, **own, index=index[a:b], answer_of_row=rows[: b - a], source_row=None, notes=()
-        )
+        part = replace(log, **own, index=index[a:b], answer_of_row=rows[: b - a], source_row=None, notes=())
+        # Groups that use the same names for their learners hide one another's repeated rows.
+        parts[label] = merge_repeated_rows(part, even_with_one_skill=False)
     return parts
+
+
+def _groups(log: Responses, column: str) -> Labels:
+    """Each answer's group."""
+    if not isinstance(column, Hashable):
+        raise TypeError(f"group is the name of one column, not {column!r}; join several into one")
+    for role in LABEL_ROLES:
+        if (held := getattr(log, role)) and called([role, log.roles.get(role, role)], column):
+            return held
+    if column in ROLES and getattr(log, column) is not None:
+        return Labels.of(log.column(column))
+    found = find_column(log.table.columns, column, "the group")
+    if log.source_row is None:
+        return Labels.of(log.column(column))
+    of_row = Labels.of(rows_of(log.table[[found]], log.source_row).iloc[:, 0])
+    codes = np.empty(log.size, np.int32)
+    codes[log.answer_of_row] = of_row.codes
+    if len(astray := np.flatnonzero(codes[log.answer_of_row] != of_row.codes)):
+        first, answer = astray[0], log.answer_of_row[astray[0]]
+        raise DataError(
+            f"rows with {of_row.names[of_row.codes[first]]!r} and {of_row.names[codes[answer]]!r} in column "
+            f"{found!r} were read as one answer of learner {log.learner.names[log.learner.codes[answer]]!r}; "
+            "if they are different answers, give each group's learners their own names"
+        )
+    return Labels(codes, of_row.names)
 
 
 def _coded_apart(
