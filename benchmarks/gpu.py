@@ -15,8 +15,10 @@ from eigm.api.models import MODELS, model_class
 from eigm.inference.devices import computing_on
 
 AGREEMENT = {"float64": 1e-4, "float32": 5e-3}  # the largest difference in a prediction
+BATCH_AGREEMENT = 0.01  # in a class's log-likelihood
 BATCH_TARGET = 20
-SECONDS = 540  # past this, what remains is skipped
+# No model is begun later than this. Agreement has its own limit, so that compiling cannot crowd out the timings.
+AGREEMENT_SECONDS, SECONDS = 200, 480
 BY_SKILL = ("afm", "pfa", "best-lr", "rasch", "bkt", "kt-irt", "kt-irt-rich")
 FIRST = ("bkt", "glmm", "kt-irt", "elo-growth")
 
@@ -34,10 +36,11 @@ def classes(name, count):
 
 
 def later_seconds(call):
+    """The time of a second call, and its result."""
     call()
     began = time.perf_counter()
-    call()
-    return time.perf_counter() - began
+    result = call()
+    return time.perf_counter() - began, result
 
 
 def agrees(name, device):
@@ -54,16 +57,20 @@ def agrees(name, device):
 
 
 def timed(name, device, learners, count):
+    """The batch's speed-up, and whether its fits are the CPU's."""
     model, log, many = model_class(name)(), eigm.read(simulated(name, learners)), classes(name, count)
-    single = [later_seconds(lambda on=on: model.fit(log, device=on)) for on in ("cpu", device)]
-    batch = [
+    single = [later_seconds(lambda on=on: model.fit(log, device=on))[0] for on in ("cpu", device)]
+    (on_cpu, expected), (on_device, found) = [
         later_seconds(lambda on=on: eigm.fit_many(model, many, group="class", device=on))
         for on in ("cpu", device)
     ]
-    print(
-        f"{name:<14}" + "".join(f"{cpu:>9.3f}{own:>9.3f}{cpu / own:>7.1f}x" for cpu, own in (single, batch))
+    met = all(
+        abs(found[key].log_likelihood - fit.log_likelihood) <= BATCH_AGREEMENT
+        for key, fit in expected.items()
     )
-    return batch[0] / batch[1]
+    times = "".join(f"{cpu:>9.3f}{own:>9.3f}{cpu / own:>7.1f}x" for cpu, own in (single, (on_cpu, on_device)))
+    print(f"{name:<14}{times}" + "  DIFFERS" * (not met), flush=True)
+    return on_cpu / on_device, met
 
 
 def run(device, learners=25_000, count=1024, models=MODELS):
@@ -73,23 +80,25 @@ def run(device, learners=25_000, count=1024, models=MODELS):
     except ValueError as error:
         raise SystemExit(error) from None
     warnings.simplefilter("ignore", eigm.ConvergenceWarning)
-    end, names = time.monotonic() + SECONDS, sorted(models, key=lambda name: name not in FIRST)
+    warnings.simplefilter("error", eigm.BatchWarning)  # a batch that fails would be timed as a quick one
+    began, names = time.monotonic(), sorted(models, key=lambda name: name not in FIRST)
 
-    def in_time():
+    def in_time(seconds):
         for name in names:
-            if time.monotonic() < end:
+            if time.monotonic() - began < seconds:
                 yield name
             else:
                 print(f"{name:<14}skipped for time")
 
     print(f"The largest difference from the CPU's predictions, on the {device}")
-    agreed = [agrees(name, device) for name in in_time()]
+    agreed = [agrees(name, device) for name in in_time(AGREEMENT_SECONDS)]
     print(f"\nSeconds on the cpu and the {device}, for {learners:,} learners and then for {count:,} classes")
-    best = max((timed(name, device, learners, count) for name in in_time()), default=0)
+    batches = [timed(name, device, learners, count) for name in in_time(SECONDS)]
+    best = max((ratio for ratio, _ in batches), default=0)
     print(
         f"\nthe best batch is {best:.1f}x; target {BATCH_TARGET}x {'met' if best >= BATCH_TARGET else 'MISSED'}"
     )
-    return all(agreed) and best >= BATCH_TARGET
+    return all(agreed) and all(met for _, met in batches) and best >= BATCH_TARGET
 
 
 if __name__ == "__main__":
