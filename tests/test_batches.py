@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -104,6 +105,40 @@ def test_a_group_is_its_rows_read_alone(column):
             pd.testing.assert_series_equal(parts[label].column(name), alone.column(name))
 
 
+def one_row_a_skill(seed):
+    """Each answer is on two rows, and learners have the same names whatever the seed."""
+    answers = eigm.simulate.mastery(10, 2, 5, seed=seed)[["learner", "order", "skill", "correct"]]
+    return pd.concat([answers, answers.assign(skill="c")]).assign(run=seed)
+
+
+def test_repeated_rows_are_merged_in_groups_that_share_names():
+    parts = by_group(eigm.read(pd.concat(map(one_row_a_skill, range(4)), ignore_index=True)), "run")
+    for seed in range(4):
+        alone = eigm.read(one_row_a_skill(seed))
+        assert parts[str(seed)].size == alone.size == 100
+        for name in ("learner", "skill", "correct"):
+            assert parts[str(seed)].column(name).tolist() == alone.column(name).tolist()
+
+
+def test_an_answer_is_never_given_to_one_of_its_rows_groups():
+    frame = one_row_a_skill(0).rename(columns={"skill": "KC"})
+    log = eigm.read(frame.assign(run=np.arange(200) // 100, half=frame["order"] > 5))
+    assert by_group(log, "KC").keys() == {"S1~~c", "S2~~c"}
+    assert {label: part.size for label, part in by_group(log, "half").items()} == {"False": 50, "True": 50}
+    with pytest.raises(eigm.DataError, match="'0' and '1' in column 'run' were read as one answer"):
+        by_group(log, "run")
+
+
+def test_an_interrupt_ends_a_batch_and_restores_garbage_collection(monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(batch.Batch, "_submit", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        eigm.fit_many(eigm.BKT(), classes())
+    assert gc.isenabled()
+
+
 def test_warnings_are_gathered_into_one():
     with pytest.warns(eigm.ConvergenceWarning, match="9 of 9 fits did not converge") as caught:
         eigm.fit_many(eigm.BKT(), classes(), eigm.MAP(max_steps=2))
@@ -116,7 +151,8 @@ def test_warnings_are_gathered_into_one():
         ({"model": eigm.BKT(), "logs": sample_log()}, "mapping or list of logs"),
         ({"model": "bkt", "logs": [sample_log()]}, "expected a model"),
         ({"model": [eigm.BKT()], "logs": sample_log(), "group": "hint"}, "one log"),
-        ({"model": eigm.BKT(), "logs": sample_log(), "group": "school"}, "school"),
+        ({"model": eigm.BKT(), "logs": sample_log(), "group": "school"}, "'school' for the group"),
+        ({"model": eigm.BKT(), "logs": sample_log(), "group": ["hint", "skill"]}, "one column"),
         ({"model": eigm.Elo(), "logs": [sample_log()], "method": "nuts"}, "not nuts"),
         ({"model": eigm.BKT(), "logs": [], "device": "tpu"}, "device is"),
         ({"model": eigm.BKT(), "logs": [], "dtype": "float16"}, "dtype is"),
@@ -172,3 +208,20 @@ def test_a_long_job_shows_progress_on_a_terminal_alone(monkeypatch, capsys):
         monkeypatch.setattr(sys.stderr, "isatty", lambda terminal=terminal: terminal)
         eigm.fit_many(eigm.EloGrowth(), [sample_log()] * 2)
         assert ("2 fits: " in capsys.readouterr().err) == terminal
+
+
+def test_progress_is_reported_before_any_fit_is_done(monkeypatch):
+    lines = []
+    monkeypatch.setattr(progress, "report", lines.append)
+    eigm.fit_many(eigm.EloGrowth(), [sample_log()] * 2)
+    assert "0 done, 2 steps" in lines
+    assert lines[-1].startswith("2 done")
+
+
+def test_progress_leaves_standard_output_alone(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    with progress.showing("job"):
+        progress.report("begun")
+        print("a result")
+    assert capsys.readouterr().out == "a result\n"

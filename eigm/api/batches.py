@@ -5,9 +5,8 @@ from __future__ import annotations
 import io
 import json
 import warnings
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, ValuesView
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import jax
@@ -70,7 +69,7 @@ def _jobs(model: Any, logs: Any, group: str | None) -> tuple[list[Hashable] | No
     if isinstance(model, Model):
         if group is not None:
             logs = by_group(read(logs), group)
-        elif not isinstance(logs, Mapping | list | tuple | Iterator):
+        elif not isinstance(logs, Mapping | list | tuple | ValuesView | Iterator):
             raise TypeError("give a mapping or list of logs, or one log with group= or with several models")
         keys, each = _keys_and_values(logs)
         return keys, [(model, log) for log in each]
@@ -128,9 +127,9 @@ def _fit_wave(wave: list[Any], seed: int, dtype: str, done: int) -> list[Fit | E
             batched = isinstance(method, PointEstimate) and log.size <= BLOCK_ANSWERS and len(wave) > 1
             (together if batched else alone)[number] = partial(model.estimate, log, method, seed)
     with working_on(dtype=dtype):
-        one_by_one = ((number, _attempt(job)) for number, job in alone.items())
-        for number, result in chain(Batch(len(together)).run(together), one_by_one):
-            results[number] = result
+        results.update(Batch(len(together), done + len(results)).run(together))
+        for number, job in alone.items():
+            results[number] = _attempt(job)
             progress.report(f"{done + len(results):,} done")
     return [results[number] for number in range(len(wave))]
 

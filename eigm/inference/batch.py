@@ -21,6 +21,7 @@ from greenlet import getcurrent, greenlet
 from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 
+from eigm.inference import progress
 from eigm.inference.compiled import OPTIMISED, PLAIN, Work, current_work, entry_point, platform, work
 from eigm.inference.sharding import cores
 
@@ -46,7 +47,8 @@ class Kind(NamedTuple):
 class Batch:
     """Runs numbered jobs together."""
 
-    def __init__(self, jobs: int) -> None:
+    def __init__(self, jobs: int, done: int = 0) -> None:
+        self._done, self._answered = done, 0  # jobs, with those of earlier batches, and calls
         chosen = jax.default_device.value
         self._devices = [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=platform())
         self._side_by_side = platform() not in IN_TURN
@@ -112,11 +114,14 @@ class Batch:
         self._pool = ThreadPoolExecutor(cores() if len(self._devices) == 1 else 1)
         # Thousands of paused jobs would make each search for cycles cost more than the jobs themselves.
         collecting = gc.isenabled()
-        gc.disable()
+        if collecting:  # else another thread's batch may be just about to switch it back on
+            gc.disable()
         try:
             while self._ready or self._refill():
                 fibre, answer = self._ready.popleft()
                 ended = fibre.switch(answer)
+                self._done += fibre.dead
+                self._report()
                 if fibre.dead:
                     yield ended
         finally:
@@ -126,6 +131,10 @@ class Batch:
             for fibre in filter(None, fibres):
                 with suppress(Exception):
                     fibre.throw()
+
+    def _report(self) -> None:
+        # Jobs advance together and finish late, so the calls are what shows that the work goes on.
+        progress.report(f"{self._done:,} done, {self._answered:,} steps")
 
     def _refill(self) -> bool:
         """Wait until some job can go on, and say whether any can."""
@@ -140,6 +149,8 @@ class Batch:
                 fibres, error = self._running.pop(future), future.exception()
                 results = [error] * len(fibres) if error else _unstacked(len(fibres), *future.result())
                 self._ready.extend(zip(fibres, results, strict=True))
+                self._answered += len(fibres)
+            self._report()
         return bool(self._ready)
 
     def _room(self, nbytes: int) -> int:
