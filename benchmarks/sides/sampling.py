@@ -19,9 +19,10 @@ def whole_run(frame, model, method, sampling):
     """The time of a run that must converge: R-hat at most 1.05 and 100 effective draws."""
 
     def run():
+        began = time.perf_counter()
         record = model_class(model)().fit(frame, METHODS[method](**sampling)).record
         if record["rhat"] > 1.05 or record["ess"] < 100:
-            raise RuntimeError(f"the chains did not mix: {record}")
+            raise RuntimeError(f"the chains did not mix in {time.perf_counter() - began:.0f} s: {record}")
         return record["ess"]
 
     return run

@@ -168,7 +168,7 @@ def _guided(problem: Problem, guide: Guide) -> Problem:
     start = problem.constants | {name: param.value for name, param in problem.params.items()}
     for name, variance in problem.model.confounding(start).items():
         alone = params[name].information
-        params[name] = replace(params[name], information=alone / (1 + alone * variance))
+        params[name] = replace(params[name], information=alone / (1 + alone * np.maximum(variance, 0)))
     return replace(problem, params=problem.params | params)
 
 

@@ -16,7 +16,7 @@ from eigm.inference.metric import Metric
 from eigm.inference.optimise import Loss, minimise
 
 MOST_AXES = 256  # each costs four products with the position at every step
-CAREFUL_ACCEPT, BOLD_ACCEPT = 0.9, 0.85
+CAREFUL_ACCEPT, BOLD_ACCEPT = 0.95, 0.85
 FEWEST_FOR_BOLD = 256  # coordinates
 FIRST_STEP = 0.25
 FIRST_DEPTH = 5  # of trees in the first stage, whose metric is too rough for long paths to pay
@@ -88,8 +88,8 @@ class NoUTurn:
         metric = metric.strongest(min(size, MOST_AXES, max(size // 8, 32)))
         # The chains pool their step sizes, since one alone may have tuned itself to an easy region.
         log_step = np.mean([chain.averaging[1] for chain in states] if states else np.log(FIRST_STEP))
-        # On a standard normal the step is about size ** -0.25. One as long has met no wall or funnel.
-        normal = bool(states) and size >= FEWEST_FOR_BOLD and log_step > -np.log(size) / 4
+        # On a standard normal the careful step is about size ** -0.25. One nearly as long has met no wall or funnel.
+        normal = bool(states) and size >= FEWEST_FOR_BOLD and np.exp(log_step) > 0.75 * size**-0.25
         target_accept = self.method.target_accept or (BOLD_ACCEPT if normal else CAREFUL_ACCEPT)
         zero = np.zeros(())
         averaging = zero, zero, zero, np.zeros((), int), log_step

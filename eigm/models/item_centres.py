@@ -21,6 +21,9 @@ from eigm.models import items
 
 PLACES = 4  # evenly spaced quantiles that stand for an item's places in the sequences
 WIDEST_GAP = 30.0
+# With a wide gap the exact centre leaps from one state's logit to the other's as mastery passes the share, and
+# NUTS diverges there. So what a gap has beyond about this is handed over gradually.
+EXACT_GAP = 3.5
 
 
 class ItemCentres(NamedTuple):
@@ -61,7 +64,9 @@ class ItemCentres(NamedTuple):
         slope = (1 + np.pi / 8 * values["sd"] ** 2) ** -0.5
         gap, p = jnp.minimum(values["gap"], WIDEST_GAP), self.share
         # The mixture of the two states equals p: a quadratic in the odds midway between them.
-        half = jnp.exp(slope * gap / 2)[self.skill]
+        exact = jnp.where(gap > EXACT_GAP, EXACT_GAP + jnp.tanh(gap - EXACT_GAP), gap)
+        half = jnp.exp(slope * exact / 2)[self.skill]
         excess = ((mastery - p) * half + (1 - mastery - p) / half) / (2 * jnp.sqrt(p * (1 - p)))
         midway = (jnp.log(p / (1 - p)) / 2 - jnp.arcsinh(excess)) / slope
-        return {"difficulty": (values["c0"] + gap / 2)[self.skill] - midway}
+        beyond = (gap - exact)[self.skill] / 2 * excess / jnp.sqrt(1 + excess**2)
+        return {"difficulty": (values["c0"] + gap / 2)[self.skill] - midway + beyond}
