@@ -23,13 +23,13 @@ from eigm.errors import listed
 from eigm.inference.compiled import entry_point, work
 from eigm.inference.em import expectation_maximisation
 from eigm.inference.methods import EM, ML, PointEstimate
-from eigm.inference.optimise import Solution, Start, minimise, minimise_with
+from eigm.inference.optimise import Solution, Start, loosened, minimise, minimise_with
 from eigm.inference.sharding import add_blocks
 
 if TYPE_CHECKING:
     from eigm.core.model import Model
 
-LEAST_TOLERANCE = {"float64": 0.0, "float32": 2e-8}  # rounding hides a smaller gain
+FLOAT32_TOLERANCE = 2e-8  # rounding hides a smaller gain
 NEAR_BOUND = 8.0  # an unconstrained estimate this far out has no finite maximum, for practical purposes
 
 
@@ -117,18 +117,24 @@ def _solve(
 ) -> tuple[Solution, Values]:
     units = np.count_nonzero(problem.blocks["learner"]) if problem.variational else 0
     free = int(np.count_nonzero(problem.params.entries.free) + 2 * units)
-    problem, dtype = on_device, work().dtype
-    x, stopping = start.x, (max(method.tolerance, LEAST_TOLERANCE[dtype]), method.max_steps)
-    if dtype != problem.dtype:
-        problem = replace(problem, dtype=dtype)
+    x, steps = start.x, 0
     if isinstance(method, EM):
-        solution, path = expectation_maximisation(loss, surrogate, problem, x, limit, *stopping)
+        stopping = loosened(method.tolerance, free), method.max_steps
+        solution, path = expectation_maximisation(loss, surrogate, on_device, x, limit, *stopping)
         return solution, {"objective": -float(solution.loss), "objective_path": [-value for value in path]}
-    if method.optimizer is None:
-        solution = minimise(loss, problem, x, limit, *stopping, start.preconditioner, free)
-    else:
-        solution = minimise_with(method.optimizer, loss, problem, x, *stopping)
-    return solution, {"objective": -float(solution.loss)}
+
+    def search(problem: Problem, x: np.ndarray, tolerance: float, free: int) -> Solution:
+        stopping = tolerance, method.max_steps
+        if method.optimizer is None:
+            return minimise(loss, problem, x, limit, *stopping, start.preconditioner, free)
+        return minimise_with(method.optimizer, loss, problem, x, *stopping)
+
+    if (dtype := work().dtype) != on_device.dtype:
+        # Single precision goes as far as it can see, which may be a standard error short of the optimum.
+        rough = search(replace(on_device, dtype=dtype), x, max(method.tolerance, FLOAT32_TOLERANCE), free=0)
+        x, steps = rough.x, rough.steps
+    solution = search(on_device, x, method.tolerance, free)
+    return solution._replace(steps=solution.steps + steps), {"objective": -float(solution.loss)}
 
 
 _place = entry_point(Problem.place)

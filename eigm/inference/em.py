@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from eigm.inference import progress
 from eigm.inference.compiled import entry_point
 from eigm.inference.optimise import Loss, Solution
 from eigm.inference.search import begin, descend
@@ -47,5 +48,6 @@ def expectation_maximisation(
             x, longest = settled, longest * (4 if length == longest else 1)
         else:
             x, longest = twice, max(length / 4, 1)
+        progress.report(f"{3 * len(path):,} steps")
         converged = len(path) > 3 and path[-4] - value <= tolerance * (1 + abs(value))
     return Solution(x, path[-1], 3 * len(path), converged), path

@@ -24,7 +24,6 @@ Loss = Callable[[jax.Array, Any], jax.Array]
 # (x[problems, size], data, running[problems]) -> losses and gradients; stopped problems may be skipped.
 BatchLoss = Callable[[jax.Array, Any, jax.Array], tuple[jax.Array, jax.Array]]
 
-FEW_PARAMETERS = 64
 # The host looks in after so many evaluations, or passes over answers, to hear Ctrl-C and to report progress.
 EVALUATIONS_PER_CALL, ANSWERS_PER_CALL = 200, 30_000_000
 MOST_PROBES, PROBED_ENTRIES = 32, 1 << 15  # of the gradients that one call returns
@@ -123,6 +122,11 @@ def _run(advance: Callable[[Search, int], Search], search: Search, max_steps: in
     )
 
 
+def loosened(tolerance: float, free: int) -> float:
+    """Each of many parameters may leave a little to be gained and still be within a small share of its error."""
+    return tolerance * min(max(free / 100, 1), 10)
+
+
 def minimise(
     loss: Loss,
     data: Any,
@@ -134,9 +138,7 @@ def minimise(
     free: int | None = None,
 ) -> Solution:
     """Minimise by BFGS, or by L-BFGS when `x` is long. `free` counts the coordinates that are not padding."""
-    # Each of many parameters may leave a little to be gained and still be within a small share of its error.
-    free = len(x) if free is None else free
-    tolerance *= 1 if free <= FEW_PARAMETERS else min(free / 10, 100)
+    tolerance = loosened(tolerance, len(x) if free is None else free)
     none = Probes(np.zeros(len(x), np.int32))
 
     def advance(search: Search, until: int) -> Search:
