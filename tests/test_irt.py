@@ -254,3 +254,11 @@ def test_a_thousand_small_skills_do_not_inflate_the_gap():
     )
     skills = eigm.KTIRT().fit(frame).params["skills"]
     assert skills[["c0", "gap"]].mean().tolist() == pytest.approx([-0.7, 2], abs=0.6)
+
+
+@pytest.mark.parametrize(
+    ("shape", "ability"), [((1500, 1, 3), "shared"), ((400, 1, 10), "shared"), ((120, 4, 10), "per_skill")]
+)
+def test_few_answers_for_each_ability_do_not_inflate_its_spread(shape, ability):
+    frame = eigm.simulate.mastery(*shape, ability_sd=0.8)[["learner", "skill", "item", "correct"]]
+    assert 0.3 < eigm.KTIRT(ability=ability).fit(frame).params["population"]["sd"].item() < 1.1

@@ -67,10 +67,13 @@ class WithEffects:
         spread = deviation * jnp.exp(whitened[:, 1] / jnp.sqrt(2))
         return Placement((deviation * whitened[:, 0])[:, None], spread[:, None, None])
 
-    def variational_points(self, placement: Placement) -> tuple[jax.Array, jax.Array]:
-        """Effects `[nodes, units, 1]` and weights that average over each unit's Gaussian."""
+    def bound_nodes(self, values: Values) -> int:
         assert self.variational_nodes is not None
-        points, weights = quadrature.normal_rule(self.variational_nodes)
+        return self.variational_nodes
+
+    def variational_points(self, values: Values, placement: Placement) -> tuple[jax.Array, jax.Array]:
+        """Effects `[nodes, units, 1]` and weights that average over each unit's Gaussian."""
+        points, weights = quadrature.normal_rule(self.bound_nodes(values))
         return placement.centre + placement.root[:, 0] * points[:, None], jnp.asarray(weights)
 
     def divergence(self, values: Values, placement: Placement) -> jax.Array:

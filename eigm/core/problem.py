@@ -144,7 +144,7 @@ class Problem:
             block, counts, constants = data
             complete = model.derive(constants | inputs[0])
             placement = model.unwhiten_effects(complete, inputs[1], block)
-            effects, weights = model.variational_points(placement)
+            effects, weights = model.variational_points(complete, placement)
             narrow, effects, block = self.narrowed((complete, effects, block))
             heights = jax.vmap(lambda e, c: _given_counts(model, narrow, e, block, c))(effects, counts)
             return (weights[:, None] * heights).sum() - model.divergence(complete, placement).sum()
@@ -200,7 +200,7 @@ def surrogate(x: jax.Array, problem: Problem) -> Callable[[jax.Array], jax.Array
         if placement is None:
             return model.expected_counts(values, None, block)
         return jax.vmap(lambda e: model.expected_counts(values, e, block))(
-            model.variational_points(placement)[0]
+            model.variational_points(values, placement)[0]
         )
 
     placement = problem.place(x) if problem.variational else None

@@ -47,7 +47,7 @@ class KTIRT(HasAbility, KnowledgeTracing):
     sd: float | None = None
 
     name = "kt-irt"
-    variational_nodes = 2
+    variational_nodes = 3
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,7 +66,13 @@ class KTIRT(HasAbility, KnowledgeTracing):
     def prepare(self, log: Responses) -> Context:
         context = super().prepare(log).merged(items.context(log))
         constants = {"level": np.array(items.level(log)), "gap_variance": _gap_variance(log)}
+        if _are_long(np.bincount(self.units(log)) if self.ability == "per_skill" else log.lengths, log):
+            constants["long_units"] = np.zeros(0)  # structure, so without content
         return context.merged(Context(constants=constants)).merged(_items_in_skills(log, self.c0))
+
+    def bound_nodes(self, values: Values) -> int:
+        # Two are quicker. But a few answers can fit two far abilities, one in each state, and `sd` then runs away.
+        return 2 if "long_units" in values else self.variational_nodes
 
     def inputs(self, context: Context) -> dict[str, Input]:
         return super().inputs(context) | items.inputs(context)
@@ -180,6 +186,12 @@ class KTIRT(HasAbility, KnowledgeTracing):
 
         known = jax.lax.scan(add, jnp.zeros(chains.right.shape), (self.grid_abilities(values), weights.T))[0]
         return known, self.describe_ability(values, weights)
+
+
+def _are_long(answers: np.ndarray, log: Responses) -> bool:
+    """Whether units with these numbers of answers have 60 on average, and half of them 20."""
+    units, long = log.processes.sum(np.array([len(answers), np.count_nonzero(answers >= 20)]))
+    return bool(log.total_answers >= 60 * units and 2 * long >= units)
 
 
 def _gap_variance(log: Responses) -> np.ndarray:
