@@ -88,10 +88,6 @@ class Labels:
     def __len__(self) -> int:
         return len(self.names)
 
-    def reorder(self, order: np.ndarray) -> Labels:
-        """The same answers in another order."""
-        return Labels(self.codes.take(order), self.names)
-
     def take(self, answers: np.ndarray | slice) -> Labels:
         """Some answers' labels, less the names that they do not use."""
         codes = self.codes[answers]

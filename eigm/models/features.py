@@ -12,8 +12,8 @@ import pandas as pd
 
 from eigm.core.params import Normal, Param, Values
 from eigm.core.rows import Context, Input, Row, encode, has_column, labels_in, numbers_in
-from eigm.data.responses import LABEL_ROLES, Responses
-from eigm.data.roles import plain
+from eigm.data.responses import Responses
+from eigm.data.roles import LABEL_ROLES, plain
 from eigm.errors import DataError, listed
 from eigm.models import history
 
