@@ -163,6 +163,18 @@ def test_signals_shrink_where_the_plain_model_is_true():
 
 
 @pytest.mark.slow
+def test_rare_items_do_not_tell_the_signals_of_later_answers():
+    """Items come at random, so the difficulties that a learner has met say nothing of the next answer."""
+    frame, rng = simulated(), np.random.default_rng(0)
+    frame = frame.assign(item=rng.integers(len(frame) // 3, size=len(frame)))
+    flipped = rng.integers(3, size=len(frame) // 3)[frame["item"]]  # some items are easy, and some hard
+    moved = (flipped < 2) & (rng.random(len(frame)) < 0.6)
+    change, fit = gain(frame.assign(correct=frame["correct"].mask(moved, flipped)))
+    assert abs(fit.params["signals"].loc["skill_difficulty", "weight"]) < 0.05
+    assert change["log_loss"] < 0.001
+
+
+@pytest.mark.slow
 def test_signals_find_spells_of_giving_up():
     frame = simulated()
     spell = frame.groupby(["learner", frame.groupby("learner").cumcount() // 10]).ngroup()

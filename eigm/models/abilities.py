@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -67,7 +65,7 @@ class HasAbility(WithEffects):
         return values["sd"] * grid()[0]
 
     def with_prior_weights(self, state: State) -> State:
-        return with_entry(state, self.ability_slot, "weight", jnp.asarray(grid()[2]))
+        return merged(state, {self.ability_slot: {"weight": jnp.asarray(grid()[2])}})
 
     def weights(self, state: State) -> jax.Array:
         return state[self.ability_slot]["weight"]
@@ -75,7 +73,7 @@ class HasAbility(WithEffects):
     def reweighted(self, state: State, likelihood: jax.Array) -> State:
         weight = self.weights(state) * likelihood
         # The floor lets an ability that was ruled out come back.
-        return with_entry(state, self.ability_slot, "weight", jnp.maximum(weight / weight.sum(), 1e-250))
+        return merged(state, {self.ability_slot: {"weight": jnp.maximum(weight / weight.sum(), 1e-250)}})
 
     def describe_ability(self, values: Values, weight: jax.Array) -> Row:
         """The mean and deviation under weights `[..., nodes]`."""
@@ -97,5 +95,6 @@ class HasAbility(WithEffects):
         return jax.nn.softmax(heights.T + np.log(grid()[2]), axis=1)
 
 
-def with_entry(state: State, slot: str, name: str, value: Any) -> State:
-    return state | {slot: state.get(slot, {}) | {name: value}}
+def merged(state: State, more: State) -> State:
+    """The state with entries added or replaced, slot by slot."""
+    return state | {slot: state.get(slot, {}) | entries for slot, entries in more.items()}

@@ -22,7 +22,7 @@ from eigm.data.lanes import Lanes, pad, round_up
 from eigm.data.responses import Responses
 from eigm.inference.compiled import entry_point
 from eigm.models import features, history, items, mastery
-from eigm.models.abilities import HasAbility, with_entry
+from eigm.models.abilities import HasAbility, merged
 from eigm.models.mastery import STATES, Chains, Logits
 from eigm.models.mastery_draws import SlicesByMastery
 
@@ -242,9 +242,8 @@ class KnowledgeTracing(SlicesByMastery, Model):
         return jnp.where(state["skill"]["odds"] < 0, jnp.exp(logits["prior"]), state["skill"]["odds"])
 
     def begin(self, values: Values, row: Row) -> State:
-        return with_entry(
-            history.begin(self.history), "skill", "odds", -jnp.ones_like(self.grid_abilities(values))
-        )
+        unmet = -jnp.ones_like(self.grid_abilities(values))
+        return merged(history.begin(self.history), {"skill": {"odds": unmet}})
 
     def predict(self, values: Values, state: State, row: Row) -> Row:
         logits = self._logits_at(values, state, row)
@@ -263,10 +262,9 @@ class KnowledgeTracing(SlicesByMastery, Model):
             jnp.exp(low), jnp.exp(high), y, 1 - y, (jnp.exp(y * low), jnp.exp(y * high))
         )
         changes = (jax.nn.sigmoid(logits[name]) for name in ("learn", "forget") if name in logits)
-        after = with_entry(state, "skill", "odds", mastery.next_odds(before * ratio, *changes))
+        after = merged(state, {"skill": {"odds": mastery.next_odds(before * ratio, *changes)}})
         after = self.reweighted(after, unmastered * (1 + before * ratio) / (1 + before))
-        counted = history.update(self.history, state, y)
-        return {slot: entries | counted.get(slot, {}) for slot, entries in after.items()}
+        return merged(after, history.update(self.history, state, y))
 
     def describe(self, values: Values, state: State, row: Row) -> Row:
         odds = self._mastery_odds(state, self._logits_at(values, state, row))

@@ -23,7 +23,8 @@ from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses
 from eigm.inference.methods import Method
 from eigm.inference.varying_slopes import Grouping, Regression
-from eigm.models import signals
+from eigm.models import items, signals
+from eigm.models.abilities import merged
 from eigm.models.kt_irt import KTIRT
 
 # The signals on which each item and each skill has a slope of its own.
@@ -32,6 +33,7 @@ VARYING = {
     "skill": ("constant", "ability", "wrong_streak", "skill_three_right", "same_skill", "item_rarity"),
 }
 LEVEL_SD = 0.3  # of a slope on the constant
+SETTLED_ANSWERS = 20  # with fewer, an item's estimated difficulty is not a signal
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -94,7 +96,7 @@ class RichKTIRT(KTIRT):
         return tuple(dict.fromkeys([*super().history, *signals.COUNTED]))
 
     def begin(self, values: Values, row: Row) -> State:
-        return _merged(super().begin(values, row), signals.begin())
+        return merged(super().begin(values, row), signals.begin())
 
     def uncorrected(self, values: Values, state: State, row: Row) -> tuple[Row, jax.Array, jax.Array]:
         """The plain model's prediction, its logit, and the signals."""
@@ -114,8 +116,10 @@ class RichKTIRT(KTIRT):
 
     def update(self, values: Values, state: State, row: Row, y: jax.Array) -> State:
         p, easiness = super().predict(values, state, row)["p_correct"], self.easiness(values, row)
-        own = signals.update(state, row, y, p, 0.0 if easiness is None else -easiness)
-        return _merged(super().update(values, state, row, y), own)
+        difficulty = 0.0 if easiness is None else -easiness
+        if "item" in row:
+            difficulty *= values["item_settled"][row["item"]]
+        return merged(super().update(values, state, row, y), signals.update(state, row, y, p, difficulty))
 
 
 @dataclass(frozen=True)
@@ -144,7 +148,11 @@ def _signal_context(log: Responses) -> Context:
     if (unit := signals.time_unit(log)) is not None:
         constants["time_unit"] = np.array(unit)
     if log.item is not None:
-        constants["item_answers"] = pad(log.item.counts().astype(float), round_up(len(log.item) + 1))
+        answers, size = log.item.counts().astype(float), round_up(len(log.item) + 1)
+        # A rare item's estimate was judged against the rest of each learner's answers, later ones included.
+        # As a signal it would tell the regression of those, which it cannot do for a new learner.
+        settled = (answers >= SETTLED_ANSWERS) | ~np.isnan(items.known_by_item(log))
+        constants |= {"item_answers": pad(answers, size), "item_settled": pad(settled * 1.0, size, 1)}
     return Context(constants=constants)
 
 
@@ -195,7 +203,3 @@ def _varying(dim: str, names: list[str]) -> list[int]:
 def _logit(p: jax.Array) -> jax.Array:
     least = jnp.finfo(p.dtype).eps
     return logit(jnp.clip(p, least, 1 - least))
-
-
-def _merged(state: State, more: State) -> State:
-    return {kind: entries | more.get(kind, {}) for kind, entries in state.items()}
