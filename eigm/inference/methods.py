@@ -19,8 +19,8 @@ class PointEstimate(Method):
     Attributes:
         optimizer: Any optax optimiser, in place of the model's own Newton or quasi-Newton steps.
         starts: How many starting points to try. By default `BKT` tries five for each skill, the rest one.
-        tolerance: Stop when the gain still expected is this share of the objective, or with hundreds of
-            parameters up to 100 times that.
+        tolerance: Stop when the gain still expected is this share of the objective, or with thousands of
+            parameters up to 10 times that.
         max_steps: The most evaluations of the objective for one start.
     """
 
