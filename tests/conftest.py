@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import jax
@@ -28,3 +29,9 @@ def real_data():
         return DATA / name
 
     return path
+
+
+@pytest.fixture(autouse=True, scope="session")
+def interruptible():
+    """A run in the background inherits deafness to Ctrl-C, and a test that presses it would never end."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

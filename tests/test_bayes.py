@@ -31,7 +31,7 @@ def small_log():
 
 @cache
 def small_fit(method):
-    return SMALL_BKT.fit(small_log(), METHODS[method](draws=2500, warmup=200))
+    return SMALL_BKT.fit(small_log(), METHODS[method](draws=10_000, warmup=200))
 
 
 def small_posterior():

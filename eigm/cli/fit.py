@@ -75,7 +75,7 @@ def _save_groups(fits: dict[str, Any], folder: Path) -> None:
             rows.append({"group": label, "error": str(fitted)})
             continue
         # The number keeps names apart, whatever the file system makes of letter case and accents.
-        name = (f"{number:0{digits}}-" + re.sub("[^A-Za-z0-9]+", "-", label)[:60]).strip("-") + ".eigm"
+        name = re.sub("[^A-Za-z0-9]+", "-", f"{number:0{digits}}-{label}")[:60].strip("-") + ".eigm"
         fitted.save(folder / name)
         counts = {count: fitted.record[count] for count in ("answers", "learners")}
         figures = {"log_likelihood": fitted.log_likelihood, "converged": fitted.converged}
