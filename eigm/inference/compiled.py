@@ -1,9 +1,12 @@
 """How eigm's JAX code is compiled and entered."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import update_wrapper, wraps
+from pathlib import Path
+from threading import Event
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import jax
@@ -20,6 +23,7 @@ if jax.__version_info__ < (0, 11):
 # Up to this many answers, optimising would cost more than a hundred fits gain. The choice depends on nothing but
 # the log, since the two round differently and a fit must be repeatable.
 SMALL = 5000
+MAPPINGS, MOST_MAPPINGS, FULL = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count"), 0.8
 
 
 class Work(NamedTuple):
@@ -56,19 +60,41 @@ def platform() -> str:
     return getattr(chosen, "platform", chosen) or jax.default_backend()
 
 
+_newly_compiled = Event()
+
+
+def make_room_for_code() -> None:
+    """Drop all compiled code if it is filling the process's table of memory mappings.
+
+    A model takes about a thousand for each shape of log. Linux allows 65,530 as a rule, and past that XLA crashes.
+    """
+    if not _newly_compiled.is_set():
+        return
+    _newly_compiled.clear()
+    if MOST_MAPPINGS.exists() and MAPPINGS.read_bytes().count(b"\n") > FULL * int(MOST_MAPPINGS.read_text()):
+        jax.clear_caches()
+        gc.collect()
+
+
 class entry_point:
     """`jax.jit` for a function that the host calls. It cannot be nested in another `jit`."""
 
     def __init__(self, function: Callable[..., Any], static_argnums: int | tuple[int, ...] = ()) -> None:
-        self.function = function
+        @wraps(function)
+        def traced(*args: Any) -> Any:
+            _newly_compiled.set()
+            return function(*args)
+
+        self.function = traced
         self.static = (static_argnums,) if isinstance(static_argnums, int) else static_argnums
         self.optimised, self.plain = (
-            jax.jit(function, static_argnums=static_argnums, compiler_options=options)
+            jax.jit(traced, static_argnums=static_argnums, compiler_options=options)
             for options in (OPTIMISED, PLAIN)
         )
         update_wrapper(self, function, updated=())
 
     def __call__(self, *args: Any) -> Any:
+        make_room_for_code()
         if (now := current_work.get()) is None:
             return self.optimised(*args)
         if now.batch is not None:
