@@ -124,7 +124,7 @@ def _run(advance: Callable[[Search, int], Search], search: Search, max_steps: in
 
 def loosened(tolerance: float, free: int) -> float:
     """Each of many parameters may leave a little to be gained and still be within a small share of its error."""
-    return tolerance * min(max(free / 100, 1), 10)
+    return tolerance * min(max(free / 100, 1), 40)
 
 
 def minimise(

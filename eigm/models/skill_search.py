@@ -12,6 +12,7 @@ import numpy as np
 from eigm.core.estimation import placed
 from eigm.core.params import LONGEST_MOVE, Values
 from eigm.core.problem import Problem
+from eigm.core.tracing import BLOCK_ANSWERS
 from eigm.inference.compiled import work
 from eigm.inference.methods import PointEstimate
 from eigm.inference.optimise import Start, minimise_each
@@ -21,6 +22,7 @@ from eigm.models import mastery
 
 # The tolerance and the most steps. Where skills are pooled, the joint fit that follows moves them all again.
 UNPOOLED, POOLED = (1e-7, 100), (1e-5, 25)
+FEWEST_IN_SINGLE = 100_000  # answers
 NEVER = -25.0  # a logit of forgetting that is as good as none
 
 # Moves from the default start, in logits, toward the kinds of optimum that knowledge tracing has.
@@ -82,10 +84,13 @@ def best_starts(problem: Problem, starts: int, method: PointEstimate, seed: int)
     per_logit = limit / LONGEST_MOVE
 
     def search(problem: Problem, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        on_device = placed(problem)
+        # Single precision tells optima apart in 60% of the time. But its rounding depends on how a log is divided.
+        middling = on_device.mesh is None and FEWEST_IN_SINGLE <= (work().answers or 0) <= BLOCK_ANSWERS
         limits, steps = np.tile(limit, (starts, 1)), min(most_steps, method.max_steps)
         found = minimise_each(
             _losses,
-            replace(placed(problem), dtype=work().dtype),
+            replace(on_device, dtype="float32" if middling else work().dtype),
             x.reshape(-1, len(names)),
             limits,
             tolerance,
