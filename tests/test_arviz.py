@@ -37,7 +37,7 @@ def test_the_summary_is_labelled_and_agrees_with_the_fit(method):
     )
     assert summary["ess_bulk"].min() == pytest.approx(fit.record["ess"], rel=0.1)
     statistic = data["sample_stats"]["diverging" if method == "nuts" else "n_evaluations"]
-    assert dict(statistic.sizes) == {"chain": 4, "draw": 2500}
+    assert dict(statistic.sizes) == {"chain": 4, "draw": 10_000}
     data["posterior"]["learn"].values[:] = 0
     assert fit.draws["learn"].min() > 0
 
