@@ -292,11 +292,11 @@ class Params(Mapping[str, Param]):
                 terms = terms.at[slot.where].set(term + stretch)
         return jnp.where(self.entries.free > 0, terms, 0)
 
-    def at(self, whitened: jax.Array, jacobian: bool = False) -> tuple[Values, jax.Array]:
+    def at(self, whitened: jax.Array) -> tuple[Values, jax.Array]:
         """The values at a point, and each entry's log prior in whitened coordinates."""
         unconstrained, stretch, normal = self._unwhiten(whitened)
         values = self.constrain(unconstrained)
-        return values, self._log_priors(unconstrained, values, jacobian, *normal) + stretch
+        return values, self._log_priors(unconstrained, values, False, *normal) + stretch
 
 
 def _kind(param: Param) -> str:

@@ -66,6 +66,23 @@ class Stepper:
         return {}
 
 
+@dataclass(frozen=True)
+class Wrapped(Stepper):
+    """Another model's state and update, for a subclass that reads something else from them."""
+
+    model: Stepper
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        return self.model.slots
+
+    def begin(self, values: Values, row: Row) -> State:
+        return self.model.begin(values, row)
+
+    def update(self, values: Values, state: State, row: Row, y: jax.Array) -> State:
+        return self.model.update(values, state, row, y)
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Model(Stepper):
     """A model's frozen settings. A parameter given as a number is held fixed, and `None` is estimated.

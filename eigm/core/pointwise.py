@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from threading import Event
 from typing import Any
@@ -13,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from eigm.core import tracing
-from eigm.core.model import Stepper
+from eigm.core.model import Stepper, Wrapped
 from eigm.core.params import Values
 from eigm.core.problem import Problem
 from eigm.core.rows import Context, Row, encode
@@ -54,18 +53,8 @@ def by_learner(problem: Problem, draws: Values) -> np.ndarray:
     return for_each_draw(of_draw, draws, 1)
 
 
-@dataclass(frozen=True)
-class _Answering(Stepper):
+class _Answering(Wrapped):
     """A model that answers for itself. The outcome that it is handed is a uniform number."""
-
-    model: Stepper
-
-    @property
-    def slots(self) -> tuple[str, ...]:
-        return self.model.slots
-
-    def begin(self, values: Values, row: Row) -> State:
-        return self.model.begin(values, row)
 
     def predict(self, values: Values, state: State, row: Row) -> Row:
         return {"p_correct": self.model.predict(values, state, row)["p_correct"]}

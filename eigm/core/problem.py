@@ -91,9 +91,9 @@ class Problem:
     def units_in(self, x: jax.Array) -> jax.Array:
         return x[self.params.size :].reshape(*self.blocks["learner"].shape, 2)
 
-    def values_and_prior(self, x: jax.Array, jacobian: bool = False) -> tuple[Values, Values]:
+    def values_and_prior(self, x: jax.Array) -> tuple[Values, Values]:
         """The parameters' values at `x`, and each entry's log prior in whitened coordinates."""
-        values, priors = self.params.at(x[: self.params.size], jacobian)
+        values, priors = self.params.at(x[: self.params.size])
         return values, self.params.named(priors)
 
     def narrowed(self, tree: Any) -> Any:

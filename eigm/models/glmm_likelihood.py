@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from eigm.core.blocks import BY_UNIT
 from eigm.core.tracing import Block
 from eigm.data.lanes import round_up
 from eigm.data.responses import Responses
@@ -49,7 +50,7 @@ def without_spare_columns(blocks: Block) -> Block:
     """A stack of blocks, rounded up more finely. That pays for a run so long that compiling is little of it."""
     used = int((blocks["weight"][:, 0] > 0).sum(axis=1).max())
     width = used + -used % (1 << max(used.bit_length() - 5, 4))
-    by_column = blocks.keys() - {"learner", "information"}
+    by_column = blocks.keys() - set(BY_UNIT)
     return blocks | {name: np.ascontiguousarray(blocks[name][..., :width]) for name in by_column}
 
 

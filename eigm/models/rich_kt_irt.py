@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from eigm.core import tracing
 from eigm.core.fit import Fit, Table
-from eigm.core.model import Stepper
+from eigm.core.model import Wrapped
 from eigm.core.params import Values
 from eigm.core.rows import Context, Input, Row, encode
 from eigm.core.tracing import State
@@ -123,24 +123,14 @@ class RichKTIRT(KTIRT):
 
 
 @dataclass(frozen=True)
-class _Signals(Stepper):
+class _Signals(Wrapped):
     """The step that gives the regression its rows."""
 
     model: RichKTIRT
 
-    @property
-    def slots(self) -> tuple[str, ...]:
-        return self.model.slots
-
-    def begin(self, values: Values, row: Row) -> State:
-        return self.model.begin(values, row)
-
     def predict(self, values: Values, state: State, row: Row) -> Row:
         _, offset, found = self.model.uncorrected(values, state, row)
         return {"offset": offset, "x": found.astype(jnp.float32)}
-
-    def update(self, values: Values, state: State, row: Row, y: jax.Array) -> State:
-        return self.model.update(values, state, row, y)
 
 
 def _signal_context(log: Responses) -> Context:
