@@ -30,6 +30,7 @@ class Side:
     target: float | None = None  # for a peer: how many times as fast our later calls must be
     environment: str | None = None  # a folder of PEERS with a Python of its own
     rounds: int | None = None  # for a slow peer: fewer logs than the case has
+    first_target: float | None = None  # like `target`, for the first call
 
 
 @dataclass(frozen=True)
@@ -112,11 +113,16 @@ def run(case: Case) -> bool:
             except Unavailable as reason:
                 print(f"  {peer.name}: skipped, {reason}")
                 continue
-            ratio = theirs.later / ours.later
-            ratios = f"first {theirs.first / ours.first:.2f}x, later {ratio:.2f}x"
-            ratios += f", memory {theirs.megabytes / ours.megabytes:.2f}x"
-            if peer.target is not None:
-                met &= ratio >= peer.target
-                ratios += f"; target {peer.target:.3g}x {'met' if ratio >= peer.target else 'MISSED'}"
+            first, later = theirs.first / ours.first, theirs.later / ours.later
+            ratios = (
+                f"first {first:.2f}x, later {later:.2f}x, memory {theirs.megabytes / ours.megabytes:.2f}x"
+            )
+            for name, ratio, target in (
+                ("target", later, peer.target),
+                ("at first", first, peer.first_target),
+            ):
+                if target is not None:
+                    met &= ratio >= target
+                    ratios += f"; {name} {target:.3g}x {'met' if ratio >= target else 'MISSED'}"
             print(_row(peer.name, theirs), f"  {ratios}", flush=True)
     return met

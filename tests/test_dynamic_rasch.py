@@ -13,7 +13,7 @@ from scipy.special import expit, log_expit, logsumexp
 
 import eigm
 from eigm.data.simulate import growth
-from eigm.inference.compiled import in_float64
+from eigm.inference.work import in_float64
 from eigm.models import drift
 from tests.variants import sample_log
 

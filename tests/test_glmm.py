@@ -12,7 +12,7 @@ from scipy import optimize, stats
 from scipy.special import expit, log_expit, logsumexp
 
 import eigm
-from eigm.inference.compiled import in_float64
+from eigm.inference.work import in_float64
 from tests.variants import sample_log
 
 SLOPE = {"trend": "linear", "slope": True}

@@ -1,12 +1,8 @@
-import subprocess
-import sys
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from eigm.inference import compiled
 from eigm.inference.curvature import joint_spread
 from eigm.inference.directions import newton
 from eigm.inference.optimise import minimise, minimise_each
@@ -63,19 +59,3 @@ def test_the_covariance_allows_for_nuisance_parameters():
 
     spread = joint_spread(products, np.arange(3), np.arange(3, 9).reshape(3, 2))
     np.testing.assert_allclose((spread.T @ spread)[:3, :3], np.linalg.inv(hessian)[:3, :3], atol=1e-8)
-
-
-@pytest.mark.skipif(not compiled.MOST_MAPPINGS.exists(), reason="only Linux limits memory mappings")
-def test_compiled_code_is_dropped_before_it_exhausts_the_memory_mappings():
-    program = """
-import numpy as np
-from eigm.inference import compiled
-count = lambda: len(compiled.MAPPINGS.read_text().splitlines())
-double = compiled.entry_point(lambda x: 2 * x)
-double(np.ones(100))
-before = count()
-compiled.FULL = (before + 60) / int(compiled.MOST_MAPPINGS.read_text())
-assert [double(np.ones(size)).sum() for size in range(1, 60)] == list(range(2, 120, 2))
-assert count() < before + 100
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)

@@ -10,7 +10,7 @@ from scipy import integrate, optimize, stats
 from scipy.special import expit, log_expit
 
 from eigm.inference import chebyshev, quadrature
-from eigm.inference.compiled import in_float64
+from eigm.inference.work import in_float64
 
 
 def test_the_rule_has_a_standard_normals_moments():

@@ -47,7 +47,7 @@ def trace(tmp_path, monkeypatch):
             patch.setattr(tracing, "BLOCK_ANSWERS", 200)
             patch.setattr(streaming, "PART_ROWS", 100)
             patch.setattr(pieces, "PIECE_BYTES", 10_000)
-            patch.setattr("eigm.cli.trace.use_compilation_cache", lambda: None)
+            patch.setenv("EIGM_CACHE_DIR", "")
             return CliRunner().invoke(app, ["trace", "fit.eigm", "log.csv", *options])
 
     monkeypatch.chdir(tmp_path)

@@ -8,7 +8,7 @@ CASES = [
         "command-bkt-statics",
         lambda round: tutor("statics")(0),
         Side("eigm fit", "commands:eigm_fit"),
-        (Side("a pyBKT script", "commands:pybkt_script", target=1),),
-        rounds=4,
+        (Side("a pyBKT script", "commands:pybkt_script", target=1, first_target=0.5),),
+        rounds=8,
     )
 ]

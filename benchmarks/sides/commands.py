@@ -1,5 +1,6 @@
 """Whole processes. The first of ours begins with an empty compilation cache."""
 
+import compileall
 import os
 import subprocess
 import sys
@@ -27,6 +28,7 @@ def _process(frame, *command):
 
 
 def eigm_fit(frame):
+    compileall.compile_dir(Path(__file__).parents[2] / "eigm", quiet=2)  # as pip does, and did for the peer
     return _process(frame, sys.executable, "-m", "eigm", "fit", LOG, "--model", "bkt", "-o", SAVED)
 
 

@@ -16,15 +16,16 @@ from eigm.core.fit import Fit
 from eigm.core.model import Model
 from eigm.core.tracing import BLOCK_ANSWERS
 from eigm.data.groups import by_group
+from eigm.data.processes import Processes
 from eigm.data.read import read
 from eigm.data.responses import Responses
 from eigm.errors import BatchWarning, BoundaryWarning, ConvergenceWarning, DataError, listed
 from eigm.inference import progress
-from eigm.inference.batch import Batch
-from eigm.inference.compiled import in_float64, platform, working_on
+from eigm.inference.batch import Batch, attempt
 from eigm.inference.devices import computing_on, dtype_name
 from eigm.inference.methods import Method, PointEstimate
 from eigm.inference.sharding import gather_bytes
+from eigm.inference.work import in_float64, platform, working_on
 
 # The logs that are packed at one time. A GPU wants more, to fill its stacks.
 WAVE_LOGS = {"cpu": 2048, "gpu": 8192}
@@ -96,7 +97,7 @@ def fit_each(
     wave: list[tuple[Model, Method, Responses | Exception]] = []
     answers = done = 0
     for model, source in jobs:
-        log = _attempt(_answers_to_fit, source)
+        log = attempt(_answers_to_fit, source)
         wave.append((model, model.method_settings(method, dtype), log))
         answers += getattr(log, "size", 0)
         if len(wave) == WAVE_LOGS[kind] or answers >= WAVE_ANSWERS[kind]:
@@ -107,13 +108,6 @@ def fit_each(
 
 def _answers_to_fit(source: Any) -> Responses:
     return read(source).for_fitting()
-
-
-def _attempt(function: Any, *args: Any) -> Any:
-    try:
-        return function(*args)
-    except Exception as error:
-        return error
 
 
 @in_float64
@@ -129,7 +123,7 @@ def _fit_wave(wave: list[Any], seed: int, dtype: str, done: int) -> list[Fit | E
     with working_on(dtype=dtype):
         results.update(Batch(len(together), done + len(results)).run(together))
         for number, job in alone.items():
-            results[number] = _attempt(job)
+            results[number] = attempt(job)
             progress.report(f"{done + len(results):,} done")
     return [results[number] for number in range(len(wave))]
 
@@ -137,8 +131,7 @@ def _fit_wave(wave: list[Any], seed: int, dtype: str, done: int) -> list[Fit | E
 def _fit_shared(jobs: list[Job], method: str | Method, seed: int, dtype: Any) -> list[Fit | Exception]:
     """Each process fits every `count`-th job, and all exchange the results in the saved format."""
     count, index = jax.process_count(), jax.process_index()
-    if len(set(gather_bytes(str(len(jobs)).encode()))) > 1:
-        raise ValueError("every process must give fit_many the same logs")
+    Processes(count, index, gather_bytes).require_same(len(jobs), "the number of logs given to fit_many")
     described = []
     arrays: dict[str, Any] = {}
     own = list(fit_each(jobs[index::count], method, seed, dtype))

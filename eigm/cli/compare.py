@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from eigm.cli.arguments import Device, Files, Seed, check_output
-from eigm.cli.options import reads_a_log, say, use_compilation_cache
+from eigm.cli.options import reads_a_log, say
 
 
 @reads_a_log
@@ -47,7 +47,6 @@ def compare(
         check_output(path, files)
     if report and output and report.resolve() == output.resolve():
         raise ValueError(f"--report and --output both name {report}")
-    use_compilation_cache()
     compared = comparison.compare(
         read(files),
         None if models is None else [name for name in models.split(",") if name.strip()],

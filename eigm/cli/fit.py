@@ -8,7 +8,7 @@ import typer
 
 from eigm.api.models import MODELS, model_class
 from eigm.cli.arguments import Device, Files, Seed, check_output
-from eigm.cli.options import parse_settings, reads_a_log, say, use_compilation_cache
+from eigm.cli.options import parse_settings, reads_a_log, say
 
 INDEX = "groups.csv"
 
@@ -49,7 +49,6 @@ def fit(
         )
     from eigm.inference.devices import computing_on
 
-    use_compilation_cache()
     kind = model_class(model)
     chosen = kind(**parse_settings(kind, settings or []))
     with computing_on(device):

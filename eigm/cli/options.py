@@ -4,7 +4,8 @@ import inspect
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import fields
 from functools import wraps
 from pathlib import Path
@@ -16,7 +17,6 @@ import typer
 from eigm.cli.arguments import check_output
 from eigm.data.roles import REQUIRED, ROLES
 
-CACHE_BYTES = 256 << 20
 NONE = ", or '' for none"
 
 
@@ -68,7 +68,8 @@ def reads_a_log(command: Callable[..., None]) -> Callable[..., None]:
             say(f"read {log!r}")
             return log
 
-        command(**given, read=read_files)
+        with _compiling_for_one_run():
+            command(**given, read=read_files)
 
     own = [each for name, each in inspect.signature(command).parameters.items() if name != "read"]
     added = [
@@ -99,16 +100,13 @@ def parse_settings(model: Any, pairs: list[str]) -> dict[str, Any]:
     return settings
 
 
-def use_compilation_cache() -> None:
-    """Keep compiled code between runs, in `EIGM_CACHE_DIR` or the user's cache folder. Empty turns it off."""
-    import jax
+@contextmanager
+def _compiling_for_one_run() -> Iterator[None]:
+    """Compile quickly, and keep the code in `EIGM_CACHE_DIR` or the user's cache folder. Empty keeps none."""
+    from eigm.inference import code_cache
+    from eigm.inference.work import working_on
 
     folder = os.environ.get("EIGM_CACHE_DIR", platformdirs.user_cache_dir("eigm"))
-    try:
-        os.makedirs(folder, mode=0o700, exist_ok=True)
-    except OSError:
-        return  # the cache only saves time
-    if os.access(folder, os.W_OK):
-        jax.config.update("jax_compilation_cache_dir", folder)
-        jax.config.update("jax_compilation_cache_max_size", CACHE_BYTES)
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    code_cache.folder = Path(folder) if folder else None
+    with working_on(once=True):
+        yield

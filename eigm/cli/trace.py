@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from eigm.cli.arguments import Device, Files, TableOut, check_output
-from eigm.cli.options import reads_a_log, say, use_compilation_cache
+from eigm.cli.options import reads_a_log, say
 
 
 @reads_a_log
@@ -30,7 +30,6 @@ def trace(
     from eigm.inference.devices import computing_on
 
     check_output(output, [model, *files, *(history or [])])
-    use_compilation_cache()
     chosen = computing_on(device)  # an absent GPU is refused before a long read
     fitted, log = load_fit(model), read(files)
     earlier = read(history) if history else None

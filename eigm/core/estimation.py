@@ -16,15 +16,16 @@ from eigm.core.fit import Fit, Table, counts_of
 from eigm.core.params import Link, Param, Pooled, Values
 from eigm.core.problem import Problem, loss, surrogate
 from eigm.core.rows import Context
-from eigm.core.uncertainty import variances, with_intervals
+from eigm.core.uncertainty import prepare_variances, variances, with_intervals
 from eigm.data.lanes import pad
 from eigm.data.responses import Responses
 from eigm.errors import listed
-from eigm.inference.compiled import entry_point, work
+from eigm.inference.compiled import compiling_ahead, entry_point
 from eigm.inference.em import expectation_maximisation
 from eigm.inference.methods import EM, ML, PointEstimate
 from eigm.inference.optimise import Solution, Start, loosened, minimise, minimise_with
 from eigm.inference.sharding import add_blocks
+from eigm.inference.work import work, working_on
 
 if TYPE_CHECKING:
     from eigm.core.model import Model
@@ -39,17 +40,28 @@ def estimate_point(model: Model, log: Responses, method: PointEstimate, seed: in
     if (batch := work().batch) is not None:
         problem = replace(problem, blocks=batch.in_common_shape(problem.blocks))
     on_device = placed(problem)
-    solution, record = find_mode(model, problem, on_device, method, seed)
-    if isinstance(method, ML) and problem.variational:
+    params, reported, coupled = problem.params, model.reported(problem.params), model.coupled(context)
+    refined = isinstance(method, ML) and problem.variational
+
+    def prepare_results() -> None:
+        if not refined:
+            with working_on(once=True):
+                _evaluate.prepare(on_device, problem.longest_moves(), coupled)
+        if not hasattr(model, "variances") and params.entries.free.any():
+            prepare_variances(on_device, tuple(reported))
+
+    with compiling_ahead(prepare_results):
+        solution, record = find_mode(model, problem, on_device, method, seed)
+    if refined:
         problem = replace(problem, placement=jax.tree.map(np.asarray, _place(on_device, solution.x)))
         on_device = placed(replace(on_device, placement=problem.placement))
         solution = _refine_by_quadrature(problem, on_device, solution, method)
         record["objective"] = -float(solution.loss)
 
-    coupled = model.coupled(context)
-    values, log_likelihood, between = jax.tree.map(np.asarray, _evaluate(on_device, solution.x, coupled))
-    params, reported = problem.params, model.reported(problem.params)
-    variance, joint = model.variances(problem, on_device, solution.x), True
+    with working_on(once=True):
+        values, log_likelihood, between = jax.tree.map(np.asarray, _evaluate(on_device, solution.x, coupled))
+    variance = model.variances(problem, on_device, solution.x) if hasattr(model, "variances") else None
+    joint = True
     if variance is None:
         coupling = (coupled, between) if coupled else None
         variance, joint = variances(

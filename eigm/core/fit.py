@@ -22,8 +22,8 @@ from eigm.data.lanes import round_up
 from eigm.data.read import Source, read
 from eigm.data.responses import Responses, check_alike
 from eigm.errors import BoundaryWarning, ConvergenceWarning, DataError
-from eigm.inference.compiled import in_float64
 from eigm.inference.devices import computing_on
+from eigm.inference.work import in_float64
 
 if TYPE_CHECKING:
     from eigm.core.model import Model

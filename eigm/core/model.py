@@ -29,12 +29,12 @@ from eigm.data.lanes import pad, round_up
 from eigm.data.read import Source, read
 from eigm.data.responses import Responses
 from eigm.inference import progress
-from eigm.inference.compiled import in_float64, working_on
 from eigm.inference.devices import computing_on, dtype_name
 from eigm.inference.logistic import log_bernoulli_of
 from eigm.inference.methods import Method, PointEstimate, as_method
 from eigm.inference.optimise import Start
 from eigm.inference.preconditioners import Preconditioner
+from eigm.inference.work import in_float64, working_on
 
 
 class Stepper:
@@ -182,10 +182,6 @@ class Model(Stepper):
     def reported(self, params: Mapping[str, Param]) -> dict[str, tuple[str | None, Link]]:
         """The values that `fit.params` shows, each with its dimension and its scale for intervals."""
         return {name: (param.dim, param.link) for name, param in params.items()}
-
-    def variances(self, problem: Problem, on_device: Problem, x: np.ndarray) -> Values | None:
-        """Each reported value's variance at `x`, for a model that has a cheap exact Hessian."""
-        return None
 
     def coupled(self, context: Context) -> str | None:
         """A real, unpooled parameter whose `coupling` saves standard errors one gradient for each entry."""

@@ -14,7 +14,7 @@ from eigm.core.problem import Problem, packed
 from eigm.data.read import Source, read
 from eigm.data.responses import Responses
 from eigm.errors import DataError
-from eigm.inference.compiled import in_float64
+from eigm.inference.work import in_float64
 
 REPLICATES_PER_CHAIN = 50
 

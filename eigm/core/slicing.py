@@ -3,7 +3,8 @@
 A sweep moves all learners at once, then each table whose rows are independent (skills, items, iterations), then
 what is left, one number at a time. Plain coordinates would crawl along the ridges, so the warm-up's metric turns
 them: a skill's parameters are decorrelated and take the skill's own items with them, and a single number takes
-along everything that is correlated with it.
+along everything that is correlated with it. Last, each pool's mean and spread move with its members held, which
+reads no answer (Yu and Meng's interweaving).
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from eigm.core.density import UNITS, Density
+from eigm.core.pools import Pools
 from eigm.core.rows import Context, labels_in
 from eigm.data.responses import Responses
 from eigm.inference.chains import Record, Target
@@ -95,14 +97,24 @@ def _given(dim: str | None, density: Density, part: jax.Array, key: jax.Array, x
 @dataclass(frozen=True)
 class _Sweep:
     dims: tuple[str | None, ...]
+    skipped: int  # how many of the whole's moves are left out, at random
 
     def __call__(self, tuning: Any, state: SliceState) -> tuple[SliceState, Record]:
-        density, moves = tuning
+        density, moves, pools = tuning
+        key, choice = jax.random.split(state.key)
+        if self.skipped:
+            part, directions = moves[-1]
+            moves = [
+                *moves[:-1],
+                (part, directions[jax.random.permutation(choice, len(directions))[self.skipped :]]),
+            ]
         blocks = [
             Block(partial(_given, dim, density, part), part, directions)
             for dim, (part, directions) in zip(self.dims, moves, strict=True)
         ]
-        state = SliceKernel(blocks).sample(state)
+        state = SliceKernel(blocks).sample(state._replace(key=key))
+        if pools is not None:
+            state = pools.move(density, state)
         return state, {"x": state.x, "n_evaluations": state.evaluations}
 
 
@@ -112,6 +124,7 @@ class Slicer:
 
     layouts: dict[str, Layout]
     summaries: np.ndarray  # [count, size]: the sums of coordinates that lead the moves of the whole
+    pools: Pools | None
 
     @classmethod
     def of(cls, density: Density, log: Responses, context: Context) -> Slicer:
@@ -138,11 +151,13 @@ class Slicer:
         summaries = np.zeros((len(groups), size))
         for summary, group in zip(summaries, groups, strict=True):
             summary[group] = 1
-        return cls(layouts, summaries)
+        return cls(layouts, summaries, Pools.of(params))
 
     @property
     def step(self) -> _Sweep:
-        return _Sweep((*self.layouts, WHOLE))
+        # Moves of the whole are dear, and the pools' own moves do most of their parameters' work.
+        skipped = 0 if self.pools is None else 2 * np.count_nonzero(self.pools.directions) // 3
+        return _Sweep((*self.layouts, WHOLE), int(skipped))
 
     def begin(
         self, target: Target, metric: Metric, positions: np.ndarray, keys: Any, states: Any, warming: bool
@@ -155,7 +170,7 @@ class Slicer:
         states = [
             SliceState(x * ~spare, key, np.zeros((), int)) for x, key in zip(positions, keys, strict=True)
         ]
-        return (target.data, moves), states
+        return (target.data, moves, self.pools), states
 
 
 def _independent(dim: str, density: Density) -> bool:

@@ -22,7 +22,7 @@ from eigm.core.slots import Given, Layout, Tables
 from eigm.core.translation import Untranslatable, translate
 from eigm.data.lanes import Lanes
 from eigm.errors import DataError
-from eigm.inference.compiled import in_float64
+from eigm.inference.work import in_float64
 
 NOT_FINITE = "the result is not finite, so nothing was changed; some number is far outside the fit's range"
 LARGEST_BUILT_IN = 1 << 14  # a longer array is passed at each call, since it would slow compilation

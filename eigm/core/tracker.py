@@ -29,7 +29,7 @@ from eigm.data.lanes import Lanes
 from eigm.data.read import Source, read
 from eigm.data.responses import Responses
 from eigm.errors import DataError
-from eigm.inference.compiled import in_float64
+from eigm.inference.work import in_float64
 
 if TYPE_CHECKING:
     from eigm.core.model import Model

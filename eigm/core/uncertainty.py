@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial, reduce
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,8 +13,9 @@ from eigm.core.params import Link, Values
 from eigm.core.problem import Problem, loss
 from eigm.data.lanes import pad
 from eigm.inference import curvature
-from eigm.inference.compiled import entry_point, working_on
+from eigm.inference.compiled import entry_point
 from eigm.inference.optimise import Solution, gradients_near
+from eigm.inference.work import working_on
 
 Z_95 = 1.959963984540054
 SIDES = np.array([[-1], [1]])
@@ -23,6 +25,7 @@ ALWAYS_JOINT = 24
 MOST_JOINT = 600
 JOINT_BUDGET = 3_000_000
 MOST_DIRECTIONS, MOST_ENTRIES = 64, 1 << 13  # in one call, unless that leaves under eight directions
+MOST_LIGHT = 1024  # entries, for which carrying the directions to the values is not worth optimising
 
 
 def variances(
@@ -65,16 +68,35 @@ def variances(
                 by_dim.setdefault(slot.dim, []).append(np.atleast_1d(at[slot.where]))
         tables = [np.stack(columns, axis=1) for columns in by_dim.values()]
         spread = curvature.separate_spread(products, _with_small_tables_joined(tables))
-    per_call = max(min(MOST_DIRECTIONS, MOST_ENTRIES // params.size), 8)
-    chunks = pad(spread[:, : params.size], len(spread) + -len(spread) % per_call).reshape(
-        -1, per_call, params.size
-    )
-    without_log = replace(on_device, blocks={}, placement=None)
-    with working_on(
-        answers=chunks.size // 8
-    ):  # no answer is read, so the work is small unless parameters are many
-        parts = [_variance_along(without_log, x[: params.size], chunk, names) for chunk in chunks]
+    per_call = _directions_per_call(params.size)
+    chunks = pad(spread[:, : params.size], len(spread) + -len(spread) % per_call)
+    parts = [
+        _along(_variance_along, on_device, x, chunk, names)
+        for chunk in chunks.reshape(-1, per_call, params.size)
+    ]
     return {name: reduce(np.add, (np.asarray(part[name]) for part in parts)) for name in names}, joint
+
+
+def prepare_variances(on_device: Problem, names: tuple[str, ...]) -> None:
+    """Begin to compile what `variances` adds to the search's code."""
+    size = on_device.params.size
+    _along(
+        _variance_along.prepare,
+        on_device,
+        np.zeros(size),
+        np.zeros((_directions_per_call(size), size)),
+        names,
+    )
+
+
+def _directions_per_call(size: int) -> int:
+    return max(min(MOST_DIRECTIONS, MOST_ENTRIES // size), 8)
+
+
+def _along(call: Any, problem: Problem, x: np.ndarray, directions: np.ndarray, names: tuple[str, ...]) -> Any:
+    size = problem.params.size
+    with working_on(light=size <= MOST_LIGHT, once=True):
+        return call(replace(problem, blocks={}, placement=None), x[:size], directions, names)
 
 
 def _with_small_tables_joined(tables: list[np.ndarray]) -> list[np.ndarray]:

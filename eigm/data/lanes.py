@@ -56,7 +56,9 @@ class Lanes:
         Sequences of the same length and `kind` sit together.
         """
         longest = int(lengths.max())
-        width = min(widest, 4 ** ((int(2 * lengths.sum() // longest).bit_length() - 1) // 2))
+        # Few widths share the most code. But a narrow step costs the same at any width, so there each doubling counts.
+        power = int(2 * lengths.sum() // longest).bit_length() - 1
+        width = min(widest, 2**power if power < 4 else 4 ** (power // 2))
         by_kind = np.arange(len(lengths)) if kind is None else stable_order(kind)
         order = by_kind[stable_order(longest - lengths[by_kind])]
         seat = np.empty(len(lengths), np.int64)

@@ -6,12 +6,11 @@ shapes are then stacked and run as one computation, while other fits' host code 
 
 from __future__ import annotations
 
-import gc
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -19,11 +18,12 @@ import jax.numpy as jnp
 import numpy as np
 from greenlet import getcurrent, greenlet
 from jax import lax
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh
 
 from eigm.inference import progress
-from eigm.inference.compiled import OPTIMISED, PLAIN, Work, current_work, entry_point, platform, work
-from eigm.inference.sharding import cores
+from eigm.inference.compiled import entry_point, without_collecting
+from eigm.inference.sharding import AXIS, SPLIT, cores, on_each_device, put
+from eigm.inference.work import Effort, Work, current_work, platform, under_same_settings, work
 
 STACK_ON_CPU, STACK_ON_GPU = 32, 4096  # the most calls in a stack, for each device
 FEWEST_STACKED, FEWEST_OPTIMISED = 8, 200  # jobs that repay compiling code for them
@@ -38,10 +38,18 @@ class Kind(NamedTuple):
     """What calls must share to be stacked."""
 
     entry: entry_point
-    plain: bool  # whether its code is left unoptimised
+    effort: Effort
     static: tuple[Any, ...]
     structure: Any
     shapes: tuple[Any, ...]
+
+
+def attempt(function: Callable[..., Any], *args: Any) -> Any:
+    """The result, or the exception."""
+    try:
+        return function(*args)
+    except Exception as error:
+        return error
 
 
 class Batch:
@@ -51,6 +59,7 @@ class Batch:
         self._done, self._answered = done, 0  # jobs, with those of earlier batches, and calls
         chosen = jax.default_device.value
         self._devices = [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=platform())
+        self._mesh = Mesh(np.array(self._devices), (AXIS,))
         self._side_by_side = platform() not in IN_TURN
         stack = min(STACK_ON_GPU, 4 ** -(-(jobs - 1).bit_length() // 2))
         self._most = stack if self._side_by_side else STACK_ON_CPU if jobs >= FEWEST_STACKED else 1
@@ -70,7 +79,7 @@ class Batch:
         static = tuple(args[i] for i in entry.static)
         kind = Kind(
             entry,
-            self._few and work().is_small,
+            work().effort if self._few else "full",
             static,
             structure,
             tuple([(leaf.shape, leaf.dtype) for leaf in leaves]),
@@ -100,33 +109,25 @@ class Batch:
         """Each job's number and its result or exception, as they finish."""
         own: Work = work()._replace(batch=self)
 
-        def attempt(number: int, _: None) -> tuple[int, Any]:
+        def work_on(number: int, _: None) -> tuple[int, Any]:
             current_work.set(own)
-            try:
-                return number, jobs[number]()
-            except Exception as error:
-                return number, error
+            return number, attempt(jobs[number])
 
         self._scheduler = getcurrent()
-        fibres = [greenlet(partial(attempt, number)) for number in jobs]
+        fibres = [greenlet(partial(work_on, number)) for number in jobs]
         self._ready.extend((fibre, None) for fibre in fibres)
         # Devices that share a stack must be given it by one thread.
         self._pool = ThreadPoolExecutor(cores() if len(self._devices) == 1 else 1)
-        # Thousands of paused jobs would make each search for cycles cost more than the jobs themselves.
-        collecting = gc.isenabled()
-        if collecting:  # else another thread's batch may be just about to switch it back on
-            gc.disable()
         try:
-            while self._ready or self._refill():
-                fibre, answer = self._ready.popleft()
-                ended = fibre.switch(answer)
-                self._done += fibre.dead
-                self._report()
-                if fibre.dead:
-                    yield ended
+            with without_collecting():
+                while self._ready or self._refill():
+                    fibre, answer = self._ready.popleft()
+                    ended = fibre.switch(answer)
+                    self._done += fibre.dead
+                    self._report()
+                    if fibre.dead:
+                        yield ended
         finally:
-            if collecting:
-                gc.enable()
             self._pool.shutdown(cancel_futures=True)
             for fibre in filter(None, fibres):
                 with suppress(Exception):
@@ -161,21 +162,21 @@ class Batch:
     def _submit(self, kind: Kind) -> None:
         room, members = self._calls.pop(kind)
         fibres, leaves = zip(*members, strict=True)
-        future = self._pool.submit(self._compute, kind, room, leaves, jax.default_device.value)
+        future = self._pool.submit(under_same_settings(self._compute), kind, room, leaves)
         self._running[future] = list(fibres)
 
-    def _compute(self, kind: Kind, room: int, leaves: Any, device: Any) -> tuple[Any, list[np.ndarray]]:
-        with jax.enable_x64(True), jax.default_device(device):
-            if room == 1:
-                compiled = kind.entry.plain if kind.plain else kind.entry.optimised
-                results, structure = jax.tree.flatten(compiled(*_arguments(kind, leaves[0])))
-                return structure, [np.asarray(leaf)[None] for leaf in results]
-            stacks = [
-                np.array(each) for each in zip(*leaves, *[leaves[0]] * (room - len(leaves)), strict=True)
-            ]
-            stacked = _stacked(kind, self._side_by_side, tuple(self._devices))
-            results, structure = jax.tree.flatten(stacked(np.arange(room) < len(leaves), stacks))
-            return structure, list(map(np.asarray, results))
+    def _compute(self, kind: Kind, room: int, leaves: Any) -> tuple[Any, list[np.ndarray]]:
+        if room == 1:
+            results, structure = jax.tree.flatten(kind.entry.run(kind.effort, *_arguments(kind, leaves[0])))
+            return structure, [np.asarray(leaf)[None] for leaf in results]
+        stacks = [np.array(each) for each in zip(*leaves, *[leaves[0]] * (room - len(leaves)), strict=True)]
+        calls = np.arange(room) < len(leaves), stacks
+        if len(self._devices) > 1:
+            calls = put(calls, self._mesh, SPLIT)
+        results, structure = jax.tree.flatten(
+            _run_stack.run(kind.effort, kind, self._side_by_side, self._mesh, *calls)
+        )
+        return structure, list(map(np.asarray, results))
 
 
 def _arguments(kind: Kind, leaves: Any) -> list[Any]:
@@ -189,9 +190,9 @@ def _unstacked(count: int, structure: Any, stacks: list[np.ndarray]) -> list[Any
     return [structure.unflatten([stack[i, ...] for stack in stacks]) for i in range(count)]
 
 
-@cache
-def _stacked(kind: Kind, side_by_side: bool, devices: tuple[Any, ...]) -> Callable[..., Any]:
-    """The compiled function of `(used[calls], stacks)`. Several devices each take a run of the calls."""
+@partial(entry_point, static_argnums=(0, 1, 2))
+def _run_stack(kind: Kind, side_by_side: bool, mesh: Mesh, used: jax.Array, stacks: Any) -> Any:
+    """The results of the calls that are `used`. Several devices each take a run of them."""
 
     @jax.jit
     def one(leaves: Any) -> Any:
@@ -206,9 +207,7 @@ def _stacked(kind: Kind, side_by_side: bool, devices: tuple[Any, ...]) -> Callab
         # On a CPU, `vmap` would take both branches of each choice, and make every search as long as the longest.
         return lax.map(lambda each: lax.cond(each[0], one, nothing, each[1]), (used, stacks))
 
-    split, mesh = PartitionSpec("calls"), Mesh(np.array(devices), ("calls",))
-    shared = jax.shard_map(many, mesh=mesh, in_specs=split, out_specs=split, check_vma=False)
-    return jax.jit(shared if len(devices) > 1 else many, compiler_options=PLAIN if kind.plain else OPTIMISED)
+    return (on_each_device(many, mesh, SPLIT, SPLIT) if mesh.size > 1 else many)(used, stacks)
 
 
 def _common_shapes(members: list[tuple[greenlet, list[Any]]]) -> Iterator[tuple[greenlet, Any]]:

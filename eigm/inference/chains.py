@@ -4,7 +4,6 @@ Each chain is a Python thread that calls one compiled function for a few iterati
 fill the cores with no set-up, share their code, report progress and stop at Ctrl-C.
 """
 
-import os
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -20,10 +19,12 @@ from rich.console import Console
 from rich.progress import Progress
 
 from eigm.inference import metric as metrics
-from eigm.inference.compiled import entry_point, in_float64
+from eigm.inference.compiled import entry_point
 from eigm.inference.methods import Sampling
 from eigm.inference.metric import Metric
 from eigm.inference.optimise import Loss, gradient_at, minimise
+from eigm.inference.sharding import cores
+from eigm.inference.work import in_float64, under_same_settings
 
 Record = dict[str, Any]  # the position under "x", and the sampler's statistics
 Step = Callable[[Any, Any], tuple[Any, Record]]
@@ -57,13 +58,12 @@ class Sampler(Protocol):
 
 def on_every_core(function: Callable[[Any], Result], tasks: Iterable[Any], stop: Event) -> list[Result]:
     """`function` of each task. On an error or Ctrl-C, `stop` is set and waiting tasks are dropped."""
-    pool = ThreadPoolExecutor(os.cpu_count())
+    pool = ThreadPoolExecutor(cores())
     try:
-        futures = [pool.submit(in_float64(function), task) for task in tasks]
+        futures = [pool.submit(under_same_settings(function), task) for task in tasks]
         for future in futures:
-            while wait(
-                [future], SECONDS_PER_CALL
-            ).not_done:  # a wait without end is deaf to Ctrl-C on Windows
+            # A wait without end is deaf to Ctrl-C on Windows.
+            while wait([future], SECONDS_PER_CALL).not_done:
                 pass
             future.result()
         return [future.result() for future in futures]
@@ -103,7 +103,6 @@ def _run_stage(
     """The chains' last states, and their records as `[chains, length, ...]`."""
     tuning, states = jax.device_put((tuning, states))
     stop = Event()
-    _advance(step, tuning, states[0], 0)  # compiled here once, and not by each thread
 
     def run(state: Any) -> tuple[Any, Record]:
         parts, left, count = [], length * thin, 1

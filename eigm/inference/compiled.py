@@ -2,112 +2,133 @@
 
 import gc
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import update_wrapper, wraps
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import copy_context
+from functools import partial, update_wrapper
 from pathlib import Path
-from threading import Event
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from threading import Lock
+from typing import Any
 
 import jax
+from jax.sharding import NamedSharding
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+from eigm.inference import code_cache
+from eigm.inference.work import Effort, default_device, platform, under_same_settings, work, working_on
 
 # Wide vectors help every loop here, and YNNPACK's sums are several times slower than XLA's own along a short axis.
-OPTIMISED = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
-# This code takes a quarter as long to compile, and a few times as long to run.
-PLAIN = OPTIMISED | {"xla_backend_optimization_level": 0}
-if jax.__version_info__ < (0, 11):
-    PLAIN["xla_cpu_use_fusion_emitters"] = False
-# Up to this many answers, optimising would cost more than a hundred fits gain. The choice depends on nothing but
-# the log, since the two round differently and a fit must be repeatable.
-SMALL = 5000
+_ALWAYS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
+_OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+_ONE_PIECE = {"xla_cpu_parallel_codegen_split_count": 1}
+# Against "full", "quick" takes 60% of the time to compile and half as long again to run, and "plain" takes a fifth of
+# the time to compile and several times as long to run.
+OPTIONS: dict[Effort, dict[str, Any]] = {
+    "full": _ALWAYS,
+    "quick": _ALWAYS | _OLDER_EMITTERS | {"xla_backend_optimization_level": 1},
+    "plain": _ALWAYS | _OLDER_EMITTERS | _ONE_PIECE | {"xla_backend_optimization_level": 0},
+}
 MAPPINGS, MOST_MAPPINGS, FULL = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count"), 0.8
 
-
-class Work(NamedTuple):
-    """What compiled code is being run for."""
-
-    answers: int | None = None
-    dtype: str = "float64"  # of the search's passes over the answers
-    batch: Any = None  # a `Batch`, where this is one of many fits
-
-    @property
-    def is_small(self) -> bool:
-        return self.answers is not None and self.answers <= SMALL and platform() == "cpu"
-
-
-current_work: ContextVar[Work | None] = ContextVar("work", default=None)
-
-
-def work() -> Work:
-    return current_work.get() or Work()
-
-
-@contextmanager
-def working_on(**facts: Any) -> Iterator[None]:
-    token = current_work.set(work()._replace(**facts))
-    try:
-        yield
-    finally:
-        current_work.reset(token)
-
-
-def platform() -> str:
-    """The kind of device that JAX computes on by default."""
-    chosen = jax.default_device.value
-    return getattr(chosen, "platform", chosen) or jax.default_backend()
-
-
-_newly_compiled = Event()
-
-
-def make_room_for_code() -> None:
-    """Drop all compiled code if it is filling the process's table of memory mappings.
-
-    A model takes about a thousand for each shape of log. Linux allows 65,530 as a rule, and past that XLA crashes.
-    """
-    if not _newly_compiled.is_set():
-        return
-    _newly_compiled.clear()
-    if MOST_MAPPINGS.exists() and MAPPINGS.read_bytes().count(b"\n") > FULL * int(MOST_MAPPINGS.read_text()):
-        jax.clear_caches()
-        gc.collect()
+_code: dict[Any, Future[jax.stages.Compiled]] = {}  # by the signature of a call
+_tracing = Lock()
+_compilers = ThreadPoolExecutor(4)
 
 
 class entry_point:
     """`jax.jit` for a function that the host calls. It cannot be nested in another `jit`."""
 
     def __init__(self, function: Callable[..., Any], static_argnums: int | tuple[int, ...] = ()) -> None:
-        @wraps(function)
-        def traced(*args: Any) -> Any:
-            _newly_compiled.set()
-            return function(*args)
-
-        self.function = traced
+        self.function = function
         self.static = (static_argnums,) if isinstance(static_argnums, int) else static_argnums
-        self.optimised, self.plain = (
-            jax.jit(traced, static_argnums=static_argnums, compiler_options=options)
-            for options in (OPTIMISED, PLAIN)
-        )
+        self._jitted = jax.jit(function, static_argnums=static_argnums)
         update_wrapper(self, function, updated=())
 
+    def __reduce__(self) -> Any:
+        return str, (f"{self.function.__module__}.{self.function.__qualname__}",)  # for `code_cache`
+
     def __call__(self, *args: Any) -> Any:
-        make_room_for_code()
-        if (now := current_work.get()) is None:
-            return self.optimised(*args)
-        if now.batch is not None:
-            return now.batch.call(self, args)
-        return (self.plain if now.is_small else self.optimised)(*args)
+        now = work()
+        return self.run(now.effort, *args) if now.batch is None else now.batch.call(self, args)
+
+    def run(self, effort: Effort, *args: Any) -> Any:
+        """Call it outside any batch."""
+        code, upcoming = self._code_for(effort, args), work().upcoming
+        while upcoming and not code.done():
+            upcoming.pop()()
+        return code.result()(*self._numbers(args))
+
+    def prepare(self, *args: Any) -> None:
+        """Begin to compile for arguments like these, and do not wait."""
+        self._code_for(work().effort, args)
+
+    def _numbers(self, args: tuple[Any, ...]) -> list[Any]:
+        return [each for i, each in enumerate(args) if i not in self.static]
+
+    def _code_for(self, effort: Effort, args: tuple[Any, ...]) -> Future[jax.stages.Compiled]:
+        leaves, structure = jax.tree.flatten(self._numbers(args))
+        places = tuple([leaf.sharding if getattr(leaf, "committed", False) else None for leaf in leaves])
+        call = self, tuple(args[i] for i in self.static), structure, tuple(map(jax.typeof, leaves)), places
+        signature = *call, effort, jax.enable_x64.value, default_device()
+        if (code := _usable(signature)) is None:
+            with _tracing, without_collecting():
+                if (code := _usable(signature)) is None:  # else another thread came first
+                    _make_room()
+                    code = _code[signature] = self._begin(effort, args, signature, _devices_of(places))
+        return code
+
+    def _begin(self, effort: Effort, args: Any, signature: Any, devices: list[Any]) -> Future[Any]:
+        path = code_cache.path_for(signature, platform())
+        if path is not None and (kept := code_cache.read(path)) is not None:
+            return _compilers.submit(under_same_settings(code_cache.load), kept, devices)
+        lowered = self._jitted.lower(*args)
+
+        def compile() -> jax.stages.Compiled:
+            code = lowered.compile(OPTIONS[effort])
+            if path is not None:
+                code_cache.save(path, code)
+            return code
+
+        return _compilers.submit(under_same_settings(compile))
 
 
-def in_float64(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Run with 64-bit floats, leaving JAX's global setting alone."""
+def _usable(signature: Any) -> Future[jax.stages.Compiled] | None:
+    code = _code.get(signature)
+    return None if code is None or (code.done() and code.exception()) else code
 
-    @wraps(function)
-    def precise(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        with jax.enable_x64(True):
-            return function(*args, **kwargs)
 
-    return precise
+def _devices_of(places: tuple[Any, ...]) -> list[Any]:
+    for place in filter(None, places):
+        return list(place.mesh.devices.flat if isinstance(place, NamedSharding) else place.device_set)
+    return [default_device()]
+
+
+def compiling_ahead(preparation: Callable[[], None]) -> AbstractContextManager[None]:
+    """Should a call inside have to wait for the compiler, use the time to `prepare` the calls that follow it.
+
+    Tracing is Python and compiling is not, so they share two cores well.
+    """
+    return working_on(upcoming=[*(work().upcoming or ()), partial(copy_context().run, preparation)])
+
+
+@contextmanager
+def without_collecting() -> Iterator[None]:
+    """For work that makes very many lasting objects, among which each search for cycles is time lost."""
+    collecting = gc.isenabled()
+    if collecting:  # else another thread may be just about to switch it back on
+        gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _make_room() -> None:
+    """Drop all compiled code if it is filling the process's table of memory mappings.
+
+    A model takes about a thousand for each shape of log. Linux allows 65,530 as a rule, and past that XLA crashes.
+    """
+    if MOST_MAPPINGS.exists() and MAPPINGS.read_bytes().count(b"\n") > FULL * int(MOST_MAPPINGS.read_text()):
+        _code.clear()
+        jax.clear_caches()
+        gc.collect()

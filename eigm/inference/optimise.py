@@ -15,10 +15,11 @@ import optax
 from jax import lax
 
 from eigm.inference import progress
-from eigm.inference.compiled import entry_point, work
+from eigm.inference.compiled import entry_point
 from eigm.inference.preconditioners import Preconditioner
 from eigm.inference.search import CONVERGED, RUNNING, Search, absorb, begin
 from eigm.inference.search_state import beside
+from eigm.inference.work import work
 
 Loss = Callable[[jax.Array, Any], jax.Array]
 # (x[problems, size], data, running[problems]) -> losses and gradients; stopped problems may be skipped.
@@ -145,6 +146,13 @@ def minimise(
         return beside(data, _descend(loss, data, search, limit, float(tolerance), until, none)[0])
 
     return _run(advance, beside(data, _begin_on_host(x, preconditioner)), max_steps)
+
+
+def prepare_minimise(loss: Loss, data: Any, size: int, preconditioner: Preconditioner | None) -> None:
+    """Begin to compile `minimise`."""
+    x = np.zeros(size)
+    search = beside(data, _begin_on_host(x, preconditioner))
+    _descend.prepare(loss, data, search, x, 0.0, 0, Probes(np.zeros(size, np.int32)))
 
 
 def minimise_each(

@@ -21,6 +21,8 @@ from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlib import xla_client
 
+from eigm.inference.work import under_same_settings
+
 AXIS = "blocks"
 COPIED, SPLIT = PartitionSpec(), PartitionSpec(AXIS)
 MOST_THREADS = 8  # each holds a block's temporaries
@@ -98,12 +100,7 @@ def put(tree: Any, mesh: Mesh | None, spec: PartitionSpec = COPIED) -> Any:
 def in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
     """`map` on all cores, a few items ahead of the reader, under the caller's JAX settings."""
     items, workers = iter(items), min(cores(), MOST_THREADS)
-    precise, device = jax.enable_x64.value, jax.default_device.value
-
-    def work(item: Any) -> Any:
-        with jax.enable_x64(precise), jax.default_device(device):
-            return function(item)
-
+    work = under_same_settings(function)
     first = list(islice(items, 2))
     if len(first) < 2 or workers == 1:
         while first:
@@ -129,7 +126,7 @@ def _first(blocks: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[0], blocks)
 
 
-def _on_each_device(function: Callable[..., Any], mesh: Mesh, given: Any, results: Any) -> Any:
+def on_each_device(function: Callable[..., Any], mesh: Mesh, given: Any, results: Any) -> Any:
     # The checks would refuse a scan that starts from a constant, and add a second sum to gradients.
     return jax.shard_map(function, mesh=mesh, in_specs=given, out_specs=results, check_vma=False)
 
@@ -142,7 +139,7 @@ def map_blocks(
     def in_turn(shared: Any, blocks: Any) -> Any:
         return lax.map(partial(function, shared), blocks)
 
-    return (in_turn if mesh is None else _on_each_device(in_turn, mesh, (COPIED, SPLIT), SPLIT))(
+    return (in_turn if mesh is None else on_each_device(in_turn, mesh, (COPIED, SPLIT), SPLIT))(
         shared, blocks
     )
 
@@ -184,7 +181,7 @@ def reduce_blocks(
 
     if mesh is None:
         return in_turn(shared, own, blocks)
-    return _on_each_device(on_device, mesh, (COPIED, COPIED, SPLIT), COPIED)(shared, own, blocks)
+    return on_each_device(on_device, mesh, (COPIED, COPIED, SPLIT), COPIED)(shared, own, blocks)
 
 
 def add_blocks(

@@ -22,8 +22,9 @@ from eigm.core.uncertainty import Z_95
 from eigm.data.lanes import WIDEST, Lanes, round_up
 from eigm.data.responses import Responses
 from eigm.errors import DataError
-from eigm.inference.compiled import entry_point, in_float64
+from eigm.inference.compiled import entry_point
 from eigm.inference.methods import Method
+from eigm.inference.work import in_float64
 from eigm.models import clock as clocks
 from eigm.models import drift, items
 from eigm.models.dispersion import LEAST_DISPERSION, estimate_dispersion

@@ -24,8 +24,8 @@ from eigm.data.read import Source, read
 from eigm.data.responses import Responses
 from eigm.errors import listed
 from eigm.inference import local
-from eigm.inference.compiled import in_float64
 from eigm.inference.methods import MAP, ML, Method, PointEstimate
+from eigm.inference.work import in_float64
 from eigm.models import ranks
 from eigm.models.elo import NEEDS_DIFFICULTIES, elo_step
 from eigm.models.growth_curve import PRIOR_SCALES, Cohort, Priors

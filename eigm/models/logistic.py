@@ -142,6 +142,7 @@ class Logistic(Model):
         return logistic_hessian.search(problem, method)
 
     def variances(self, problem: Problem, on_device: Problem, x: np.ndarray) -> Values | None:
+        """From the exact Hessian, which is cheap here, in place of differences of gradients."""
         return logistic_hessian.variances(problem, on_device, x)
 
     # The step.

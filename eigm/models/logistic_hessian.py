@@ -19,10 +19,11 @@ from eigm.core.estimation import placed
 from eigm.core.params import Normal, Pooled, Values
 from eigm.core.problem import Problem
 from eigm.data.lanes import pad, round_up
-from eigm.inference.compiled import entry_point, work
+from eigm.inference.compiled import entry_point
 from eigm.inference.methods import PointEstimate
 from eigm.inference.optimise import Start, minimise
 from eigm.inference.sharding import put
+from eigm.inference.work import work
 
 MOST_DENSE = 4000  # with more weights than this besides the items, the general methods take over
 ROWS_AT_ONCE = 2048

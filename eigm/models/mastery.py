@@ -20,8 +20,8 @@ from jax.custom_batching import custom_vmap
 from jax.nn import sigmoid
 
 from eigm.data.lanes import Lanes, round_up
-from eigm.inference.compiled import platform
 from eigm.inference.logistic import log_bernoulli
+from eigm.inference.work import platform
 from eigm.models import mastery_scan
 
 STATES = ("unmastered", "mastered")

@@ -11,13 +11,14 @@ import numpy as np
 
 from eigm.core.estimation import placed
 from eigm.core.params import LONGEST_MOVE, Values
-from eigm.core.problem import Problem
+from eigm.core.problem import Problem, loss
 from eigm.core.tracing import BLOCK_ANSWERS
-from eigm.inference.compiled import work
-from eigm.inference.methods import PointEstimate
-from eigm.inference.optimise import Start, minimise_each
+from eigm.inference.compiled import compiling_ahead
+from eigm.inference.methods import EM, PointEstimate
+from eigm.inference.optimise import Start, minimise_each, prepare_minimise
 from eigm.inference.preconditioners import Blocks
 from eigm.inference.sharding import add_blocks
+from eigm.inference.work import work
 from eigm.models import mastery
 
 # The tolerance and the most steps. Where skills are pooled, the joint fit that follows moves them all again.
@@ -88,14 +89,8 @@ def best_starts(problem: Problem, starts: int, method: PointEstimate, seed: int)
         # Single precision tells optima apart in 60% of the time. But its rounding depends on how a log is divided.
         middling = on_device.mesh is None and FEWEST_IN_SINGLE <= (work().answers or 0) <= BLOCK_ANSWERS
         limits, steps = np.tile(limit, (starts, 1)), min(most_steps, method.max_steps)
-        found = minimise_each(
-            _losses,
-            replace(on_device, dtype="float32" if middling else work().dtype),
-            x.reshape(-1, len(names)),
-            limits,
-            tolerance,
-            steps,
-        )
+        rough = replace(on_device, dtype="float32" if middling else work().dtype)
+        found = minimise_each(_losses, rough, x.reshape(-1, len(names)), limits, tolerance, steps)
         best = np.fmin(found.loss, np.inf).reshape(starts, -1).argmin(axis=0)
         chosen = best * len(best) + np.arange(len(best))
         return found.x[chosen], np.asarray(found.inverse)[chosen]
@@ -108,5 +103,12 @@ def best_starts(problem: Problem, starts: int, method: PointEstimate, seed: int)
         without = replace(problem, params=problem.params | {"forget": held})
         points[-1] = points[-2] = search(without, points)[0]
         points[-1, :, -1] = NEVER * per_logit[:, -1]
-    x[at], inverse = search(problem, points)
+
+    def prepare_joint_search() -> None:
+        if not isinstance(method, EM) and method.optimizer is None:
+            blocks = Blocks(at, *np.zeros((2, *at.shape, len(names))))
+            prepare_minimise(loss, replace(placed(problem), dtype=work().dtype), len(x), blocks)
+
+    with compiling_ahead(prepare_joint_search):
+        x[at], inverse = search(problem, points)
     return Start(x, Blocks.of(at, inverse))

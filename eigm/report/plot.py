@@ -18,7 +18,7 @@ from eigm.errors import DataError, listed
 from eigm.evaluation import diagnostics
 from eigm.evaluation.comparison import Comparison
 from eigm.evaluation.metrics import calibration_curve
-from eigm.inference.compiled import in_float64
+from eigm.inference.work import in_float64
 from eigm.models.elo_growth import EloGrowth
 from eigm.report.style import BLUE, GREY, PLAIN, RED, axis, label, legend, lines, name_rows
 

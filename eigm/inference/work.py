@@ -1,0 +1,85 @@
+"""What compiled code is being run for: the log's size, the precision, the device and any batch."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import wraps
+from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
+
+import jax
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Effort = Literal["plain", "quick", "full"]  # that the compiler spends on optimising
+
+# Up to this many answers, optimising would cost more than a hundred fits gain, and more than one fit gains.
+# Timings play no part in the choice, since the kinds of code round differently and a fit must be repeatable.
+SMALL, MIDDLING = 5000, 250_000
+
+
+class Work(NamedTuple):
+    answers: int | None = None
+    light: bool = False  # whether there is little arithmetic, however many the answers
+    once: bool = False  # whether the code runs for one fit only, or for one pass of it
+    dtype: str = "float64"  # of the search's passes over the answers
+    batch: Any = None  # a `Batch`, where this is one of many fits
+    upcoming: list[Callable[[], None]] | None = None  # see `compiling_ahead`
+
+    @property
+    def effort(self) -> Effort:
+        if platform() != "cpu":
+            return "full"
+        answers = math.inf if self.answers is None else self.answers
+        if self.light or answers <= SMALL:
+            return "plain"
+        return "quick" if self.once and answers <= MIDDLING else "full"
+
+
+current_work: ContextVar[Work | None] = ContextVar("work", default=None)
+
+
+def work() -> Work:
+    return current_work.get() or Work()
+
+
+@contextmanager
+def working_on(**facts: Any) -> Iterator[None]:
+    token = current_work.set(work()._replace(**facts))
+    try:
+        yield
+    finally:
+        current_work.reset(token)
+
+
+def platform() -> str:
+    """The kind of device that JAX computes on by default."""
+    chosen = jax.default_device.value
+    return getattr(chosen, "platform", chosen) or jax.default_backend()
+
+
+def default_device() -> Any:
+    chosen = jax.default_device.value
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def in_float64(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Run with 64-bit floats, leaving JAX's global setting alone."""
+
+    @wraps(function)
+    def precise(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with jax.enable_x64(True):
+            return function(*args, **kwargs)
+
+    return precise
+
+
+def under_same_settings(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """`function` for another thread, with this thread's precision and device."""
+    precise, device = jax.enable_x64.value, jax.default_device.value
+
+    def elsewhere(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with jax.enable_x64(precise), jax.default_device(device):
+            return function(*args, **kwargs)
+
+    return elsewhere
