@@ -46,8 +46,6 @@ CASES = [
         (Side("plain NumPyro", "plain_numpyro:glmm", {"iterations": 1000}, target=3, rounds=2),),
         3,
     ),
-    Case(
-        "bayes-statics-nuts", statics, to_the_end("nuts", warmup=120, draws=350, target_accept=0.9), rounds=1
-    ),
-    Case("bayes-statics-slice", statics, to_the_end("slice", warmup=120, draws=600), rounds=1),
+    Case("bayes-statics-nuts", statics, to_the_end("nuts", warmup=200, draws=500), rounds=1),
+    Case("bayes-statics-slice", statics, to_the_end("slice", warmup=200, draws=1500), rounds=1),
 ]

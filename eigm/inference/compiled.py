@@ -19,13 +19,13 @@ from eigm.inference.work import Effort, default_device, platform, under_same_set
 # Wide vectors help every loop here, and YNNPACK's sums are several times slower than XLA's own along a short axis.
 _ALWAYS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
 _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-_ONE_PIECE = {"xla_cpu_parallel_codegen_split_count": 1}
+_LEVEL, _PIECES = "xla_backend_optimization_level", "xla_cpu_parallel_codegen_split_count"
 # Against "full", "quick" takes 60% of the time to compile and half as long again to run, and "plain" takes a fifth of
 # the time to compile and several times as long to run.
 OPTIONS: dict[Effort, dict[str, Any]] = {
     "full": _ALWAYS,
-    "quick": _ALWAYS | _OLDER_EMITTERS | {"xla_backend_optimization_level": 1},
-    "plain": _ALWAYS | _OLDER_EMITTERS | _ONE_PIECE | {"xla_backend_optimization_level": 0},
+    "quick": _ALWAYS | _OLDER_EMITTERS | {_LEVEL: 1, _PIECES: 2},
+    "plain": _ALWAYS | _OLDER_EMITTERS | {_LEVEL: 0, _PIECES: 1},
 }
 MAPPINGS, MOST_MAPPINGS, FULL = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count"), 0.8
 
