@@ -16,9 +16,12 @@ from eigm.api.models import MODELS, model_class
 from eigm.core import problem, sampling
 from eigm.core.centring import recentred
 from eigm.core.density import UNITS, Density, potential
+from eigm.core.objective import own_copy
+from eigm.core.pools import Pools
 from eigm.core.slicing import WHOLE, Slicer, _given
 from eigm.inference.methods import METHODS
 from eigm.inference.metric import Metric
+from eigm.inference.slice import SliceState
 from tests.variants import sample_log
 
 short_runs = pytest.mark.filterwarnings("ignore::eigm.ConvergenceWarning")
@@ -147,6 +150,29 @@ def test_a_blocks_parts_are_independent_and_add_up_to_the_whole(name, monkeypatc
             if dim not in getattr(model, "needs_states", ()):
                 whole = heights(WHOLE, layout.part, points)[:, 0]
                 assert (moved - still).sum() == pytest.approx(whole[1] - whole[0], abs=1e-8)
+
+
+def test_a_pools_move_draws_its_mean_and_spread_given_its_members():
+    with jax.enable_x64(True):
+        density = density_of(eigm.KTIRT(), eigm.simulate.mastery(12, 4, 6, seed=3))[0]
+        pools, x = Pools.of(density.problem.params), np.random.default_rng(0).normal(size=len(density.spare))
+
+        def step(state, _):
+            state = pools.move(density, state)
+            return state, density.values_and_prior(state.x)[0]
+
+        density, pools = own_copy((density, pools))
+        draws = jax.device_get(jax.lax.scan(step, SliceState(x, jax.random.key(0), 0), length=3000)[1])
+    for name in ("prior", "learn", "forget", "c0", "gap", "difficulty"):
+        np.testing.assert_allclose(np.ptp(draws[name][:, :4], axis=0), 0, atol=1e-8)
+    mean, log_sd = np.meshgrid(np.linspace(-7, 7, 400), np.linspace(-4, 3, 400))
+    members = stats.norm.pdf(draws["c0"][0, :4, None, None], mean, np.exp(log_sd)).prod(axis=0)
+    weight = members * stats.norm.pdf(mean, 0, 1.5) * stats.norm.pdf(log_sd, 0, 0.6)
+    for found, grid in ((draws["c0_mean"], mean), (np.log(draws["c0_sd"]), log_sd)):
+        centre = np.average(grid, weights=weight)
+        deviation = np.average((grid - centre) ** 2, weights=weight) ** 0.5
+        assert found.mean() == pytest.approx(centre, abs=0.1 * deviation)
+        assert found.std() == pytest.approx(deviation, rel=0.08)
 
 
 def test_an_items_centre_gives_its_observed_share_right():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from eigm.data.lanes import WIDEST, Lanes
-from eigm.data.responses import Responses, stable_order
+from eigm.data.responses import Responses, earlier_alike, stable_order
 
 
 def arrival_order(log: Responses) -> np.ndarray:
@@ -33,7 +33,6 @@ def waves(log: Responses, item: np.ndarray) -> Lanes:
     sizes = np.bincount(number)
     width = min(WIDEST, 4 ** (int(log.size // len(sizes)).bit_length() // 2))
     steps = -(-sizes // width)
-    place = np.empty(log.size, np.int64)
-    place[stable_order(number)] = np.arange(log.size) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    place = earlier_alike(number)
     step = (np.cumsum(steps) - steps)[number] + place // width
     return Lanes.of(np.full(width, steps.sum()), place % width, step)

@@ -63,7 +63,7 @@ class WithEffects:
 
     def unwhiten_effects(self, values: Values, whitened: jax.Array, block: Block) -> Placement:
         """Single effects from `whitened[units, 2]`: a centre, and the logarithm of a deviation."""
-        deviation = (block["information"] + self.effect_root(values)[0, 0] ** -2) ** -0.5
+        deviation = lax.rsqrt(block["information"] + self.effect_root(values)[0, 0] ** -2)
         spread = deviation * jnp.exp(whitened[:, 1] / jnp.sqrt(2))
         return Placement((deviation * whitened[:, 0])[:, None], spread[:, None, None])
 

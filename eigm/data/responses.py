@@ -185,11 +185,8 @@ class Responses:
 
         def number(_: str, run: slice) -> int:
             own = sequence[run] = pair_codes(self.learner.codes[run], skill[run])
-            lengths = np.bincount(own)
-            place[run][stable_order(own)] = np.arange(len(own)) - np.repeat(
-                np.cumsum(lengths) - lengths, lengths
-            )
-            return len(lengths)
+            place[run] = earlier_alike(own)
+            return int(own.max()) + 1
 
         counts = each_column(number, {str(run): run for run in runs}, self.size * (len(runs) > 1)).values()
         for run, earlier in zip(runs[1:], accumulate(counts), strict=False):
@@ -366,6 +363,18 @@ def _ascends(values: np.ndarray) -> bool:
 def pair_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """A code for each distinct pair, in order of first appearance."""
     return pd.factorize(first.astype(np.int64) * (int(second.max()) + 2) + second)[0]
+
+
+def places_in_runs(lengths: np.ndarray) -> np.ndarray:
+    """Counting from 0 within consecutive runs."""
+    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+
+
+def earlier_alike(codes: np.ndarray) -> np.ndarray:
+    """For each code, how often it has come before."""
+    counts = np.empty(len(codes), np.int64)
+    counts[stable_order(codes)] = places_in_runs(np.bincount(codes))
+    return counts
 
 
 def stable_order(codes: np.ndarray) -> np.ndarray:

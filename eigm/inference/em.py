@@ -1,8 +1,13 @@
-"""Expectation-maximisation, accelerated by SQUAREM (Varadhan and Roland 2008) and still monotone."""
+"""Expectation-maximisation with quasi-Newton acceleration (Jamshidian and Jennrich 1997), and still monotone.
 
-from collections.abc import Callable
+EM's step is the gradient times the inverse of the complete data's curvature, which overstates the true one. L-BFGS
+takes that step as its first guess, and learns the difference from the steps so far.
+"""
+
+from collections import deque
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,38 +21,62 @@ from eigm.inference.search import begin, descend
 # (x, data) -> the expected complete-data loss as a function of x, with the expectation taken at this x.
 Surrogate = Callable[[jax.Array, Any], Callable[[jax.Array], jax.Array]]
 
-M_STEP_EVALUATIONS = 12
+M_STEP_EVALUATIONS = 4
+MEMORY = 20
+LEAPS = (1.0, 0.3)  # shares of the accelerated step that are tried, before EM's own
+
+
+class Point(NamedTuple):
+    x: Any
+    loss: Any
+    gradient: Any
+    move: Any  # EM's
 
 
 @partial(entry_point, static_argnums=(0, 1))
-def _em_step(loss: Loss, surrogate: Surrogate, data: Any, x: Any, limit: Any, tolerance: Any) -> Any:
-    """The loss at `x`, and the next `x`. An M-step need only lower its loss for the whole to fall."""
-    x = jnp.asarray(x)
-    return loss(x, data), descend(surrogate(x, data), begin(x), limit, 1e-3 * tolerance, M_STEP_EVALUATIONS).x
+def _em_step(loss: Loss, surrogate: Surrogate, data: Any, x: Any, limit: Any, highest: Any) -> Point:
+    """An M-step need only lower its loss for the whole to fall. It is skipped if the loss is above `highest`."""
+    value, gradient = jax.value_and_grad(loss)(x, data)
+    evaluations = jnp.where(value <= highest, M_STEP_EVALUATIONS, 0)
+    return Point(x, value, gradient, descend(surrogate(x, data), begin(x), limit, 0.0, evaluations).x - x)
+
+
+def _accelerated(point: Point, changes: Sequence[Point]) -> np.ndarray:
+    """The two-loop recursion, in which a change of EM's move stands for the guess times a change of gradient."""
+    gradient, move, shares = point.gradient, point.move, []
+    for change in reversed(changes):
+        shares.append(change.x @ gradient / (change.x @ change.gradient))
+        gradient, move = gradient - shares[-1] * change.gradient, move - shares[-1] * change.move
+    for change, share in zip(changes, reversed(shares), strict=True):
+        move = move - (share + change.gradient @ move / (change.x @ change.gradient)) * change.x
+    return move
 
 
 def expectation_maximisation(
     loss: Loss, surrogate: Surrogate, data: Any, x: np.ndarray, limit: Any, tolerance: float, max_steps: int
 ) -> tuple[Solution, list[float]]:
-    """The solution, and the loss after each cycle of three EM steps."""
+    """The solution, and the loss after each move."""
 
-    def step(x: np.ndarray) -> tuple[float, np.ndarray]:
-        value, moved = _em_step(loss, surrogate, data, x, limit, tolerance)
-        return float(value), np.asarray(moved)
+    def step(x: np.ndarray, highest: float) -> Point:
+        return Point(*map(np.asarray, _em_step(loss, surrogate, data, x, limit, float(highest))))
 
-    path: list[float] = []
-    longest, converged = 4.0, False
-    while not converged and 3 * len(path) < max_steps:
-        value, once = step(x)
-        after_once, twice = step(once)
-        path.append(value)
-        change, bend = once - x, twice - 2 * once + x
-        length = np.clip(np.linalg.norm(change) / max(float(np.linalg.norm(bend)), 1e-300), 1, longest)
-        after_leap, settled = step(x + np.clip(2 * length * change + length**2 * bend, -limit, limit))
-        if after_leap <= after_once:
-            x, longest = settled, longest * (4 if length == longest else 1)
+    point, changes = step(x, np.inf), deque[Point](maxlen=MEMORY)
+    path, steps, calm = [float(point.loss)], 1, 0
+    while calm < 3 and steps < max_steps and np.isfinite(point.loss):
+        leap = _accelerated(point, changes)
+        leap = leap / max(np.max(np.abs(leap) / limit), 1)
+        gain = -point.gradient @ leap / 2
+        for share in LEAPS if changes and gain > 0 else ():
+            reached, steps = step(point.x + share * leap, point.loss), steps + 1
+            if reached.loss <= point.loss:
+                break
         else:
-            x, longest = twice, max(length / 4, 1)
-        progress.report(f"{3 * len(path):,} steps")
-        converged = len(path) > 3 and path[-4] - value <= tolerance * (1 + abs(value))
-    return Solution(x, path[-1], 3 * len(path), converged), path
+            reached, steps = step(point.x + point.move, np.inf), steps + 1
+        change = Point(*(new - old for new, old in zip(reached, point, strict=True)))
+        if change.x @ change.gradient > 0:
+            changes.append(change)
+        calm = calm + 1 if max(abs(gain), -change.loss) <= tolerance * (1 + abs(point.loss)) else 0
+        point = reached
+        path.append(float(point.loss))
+        progress.report(f"{steps:,} steps")
+    return Solution(point.x, point.loss, steps, calm == 3), path

@@ -17,7 +17,7 @@ from jax import lax
 from eigm.inference import progress
 from eigm.inference.compiled import entry_point
 from eigm.inference.preconditioners import Preconditioner
-from eigm.inference.search import CONVERGED, RUNNING, Search, absorb, begin
+from eigm.inference.search import CONVERGED, RUNNING, Search, absorb, begin, only_if
 from eigm.inference.search_state import beside
 from eigm.inference.work import work
 
@@ -80,11 +80,8 @@ def _descend(
         probing = done < probes.count
         move = jnp.where(probing, probes.nudge * (probes.group == done), search.step * search.direction)
         value, gradient = jax.value_and_grad(loss)(search.x + move, data)
-        return lax.cond(
-            probing,
-            lambda: (search, done + 1, lax.dynamic_update_index_in_dim(gradients, gradient, done, 0)),
-            lambda: (absorb(search, value, gradient, limit, tolerance), done, gradients),
-        )
+        search = only_if(~probing, lambda search: absorb(search, value, gradient, limit, tolerance), search)
+        return search, done + probing, gradients.at[jnp.where(probing, done, len(gradients))].set(gradient)
 
     def unfinished(carry: Any) -> jax.Array:
         search, done, _ = carry

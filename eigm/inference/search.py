@@ -1,7 +1,7 @@
 """One quasi-Newton search, as pure JAX."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,8 @@ from jax import lax
 from eigm.inference.directions import scale_by_bfgs
 from eigm.inference.preconditioners import Preconditioner
 from eigm.inference.search_state import with_split_history
+
+State = TypeVar("State")
 
 RUNNING, CONVERGED, STUCK = 0, 1, 2
 LARGEST_DENSE = 100  # above this many parameters, L-BFGS takes over from BFGS
@@ -50,6 +52,11 @@ def begin(x: jax.Array) -> Search:
     return Search(x, zero + jnp.inf, flat, flat, zero, zero, _rule(len(x)).init(x), none, none, none, None)
 
 
+def only_if(wanted: Any, change: Callable[[State], State], state: State) -> State:
+    """A choice as a loop of one turn or none. XLA works a loop in place, but copies all that a `cond` returns."""
+    return lax.while_loop(lambda carry: carry[0], lambda carry: (False, change(carry[1])), (wanted, state))[1]
+
+
 def absorb(search: Search, loss: jax.Array, gradient: jax.Array, limit: jax.Array, tolerance: Any) -> Search:
     """Take in the loss at the trial point, and choose the next trial. `limit` caps each coordinate's move."""
     slope = jnp.sum(search.gradient * search.direction)
@@ -58,7 +65,7 @@ def absorb(search: Search, loss: jax.Array, gradient: jax.Array, limit: jax.Arra
     fell = finite & (loss <= search.loss + 1e-4 * search.step * slope)
     flattened = jnp.sum(gradient * search.direction) >= 0.9 * slope
 
-    def move() -> Search:
+    def move(search: Search) -> Search:
         x = search.x + search.step * search.direction
         if (preconditioner := search.preconditioner) is None:
             scaled, memory = _rule(len(x)).update(gradient, search.memory, x)
@@ -73,31 +80,31 @@ def absorb(search: Search, loss: jax.Array, gradient: jax.Array, limit: jax.Arra
         calm = jnp.where(gain <= small, search.calm + 1, 0)
         status = jnp.where((calm >= 3) | (gain <= 1e-4 * small), CONVERGED, RUNNING).astype(jnp.int32)
         step = jnp.minimum(1, longest)
-        return Search(
-            x,
-            loss,
-            gradient,
-            direction,
-            step,
-            longest,
-            memory,
-            calm,
-            search.evaluations,
-            status,
-            search.preconditioner,
+        return search._replace(
+            x=x,
+            loss=loss,
+            gradient=gradient,
+            direction=direction,
+            step=step,
+            longest=longest,
+            memory=memory,
+            calm=calm,
+            status=status,
         )
 
-    def retry() -> Search:
-        parabola = -slope * search.step / (2 * (loss - search.loss - slope * search.step))
-        shorter = search.step * jnp.clip(jnp.where(finite, parabola, 0), 0.1, 0.5)
-        step = jnp.where(fell, jnp.minimum(4 * search.step, search.longest), shorter)
-        hopeless = ~(-slope * step > 1e-4 * small) & ~fell
-        ending = jnp.where(jnp.isfinite(search.loss) & (-slope <= 1e4 * small), CONVERGED, STUCK)
-        status = jnp.where(hopeless, ending, RUNNING).astype(jnp.int32)
-        return search._replace(step=step, longest=jnp.where(fell, search.longest, step), status=status)
-
-    moved = lax.cond(fell & (flattened | (search.step >= search.longest)), move, retry)
-    return moved._replace(evaluations=search.evaluations + 1)
+    parabola = -slope * search.step / (2 * (loss - search.loss - slope * search.step))
+    shorter = search.step * jnp.clip(jnp.where(finite, parabola, 0), 0.1, 0.5)
+    step = jnp.where(fell, jnp.minimum(4 * search.step, search.longest), shorter)
+    hopeless = ~(-slope * step > 1e-4 * small) & ~fell
+    ending = jnp.where(jnp.isfinite(search.loss) & (-slope <= 1e4 * small), CONVERGED, STUCK)
+    moves = fell & (flattened | (search.step >= search.longest))
+    retry = search._replace(
+        step=jnp.where(moves, search.step, step),
+        longest=jnp.where(fell, search.longest, step),
+        status=jnp.where(hopeless, ending, RUNNING).astype(jnp.int32),
+        evaluations=search.evaluations + 1,
+    )
+    return only_if(moves, move, retry)
 
 
 def descend(

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from eigm.inference.forward import in_forward_mode
 from eigm.inference.logistic import log_bernoulli
 from eigm.inference.quadrature import normal_rule
 
@@ -49,36 +50,40 @@ def chance(belief: Belief, offset: jax.Array, loading: jax.Array) -> jax.Array:
     return (weights * jax.nn.sigmoid(offset + loading * v)).sum(axis=0)
 
 
-def _rough_posterior(belief: Belief, seen: Evidence) -> Belief:
+def _rough_posterior(centre: Any, reach: Any, y: Any, weight: Any) -> Belief:
     """Where to put the nodes. Unlike Newton's, steps on Jaakkola and Jordan's quadratic bound cannot run away."""
-    offset, loading, y, weight = seen
-    mean, variance = belief
+    mean, variance = 0.0, 1.0
     for _ in range(2):
-        size = jnp.sqrt((offset + loading * mean) ** 2 + loading**2 * variance + 1e-3)
+        size = jnp.sqrt((centre + reach * mean) ** 2 + reach**2 * variance + 1e-3)
         bend = (jax.nn.sigmoid(size) - 0.5) / size
-        variance = 1 / (1 / belief.variance + weight * bend * loading**2)
-        mean = variance * (belief.mean / belief.variance + weight * loading * (y - 0.5 - bend * offset))
-    p = jax.nn.sigmoid((offset + loading * mean) * lax.rsqrt(1 + loading**2 * variance))
-    return Belief(mean, 1 / (1 / belief.variance + weight * p * (1 - p) * loading**2))
+        variance = 1 / (1 + weight * bend * reach**2)
+        mean = variance * weight * reach * (y - 0.5 - bend * centre)
+    p = jax.nn.sigmoid((centre + reach * mean) * lax.rsqrt(1 + reach**2 * variance))
+    return Belief(mean, 1 / (1 + weight * p * (1 - p) * reach**2))
 
 
-def absorb(belief: Belief, seen: Evidence) -> tuple[Belief, jax.Array]:
-    """The belief after an answer, and the answer's log-likelihood, by adaptive quadrature."""
-    rough = _rough_posterior(belief, seen)
+def _standard_posterior(logit: Any, outcome: Any) -> tuple[Belief, jax.Array]:
+    """`absorb` for a standard normal `z`, where the logit is `centre + reach z`."""
+    (centre, reach), (y, weight) = logit, outcome
+    rough = _rough_posterior(centre, reach, y, weight)
     points, weights = _rule(POSTERIOR_NODES, rough.mean)
     deviation = jnp.sqrt(rough.variance)
-
-    def height(v: jax.Array) -> jax.Array:
-        likelihood = seen.weight * log_bernoulli(seen.offset + seen.loading * v, seen.y)
-        return likelihood - (v - belief.mean[None]) ** 2 / (2 * belief.variance[None])
-
-    heights = height(rough.mean + deviation * points) + points**2 / 2
+    z = rough.mean + deviation * points
+    heights = weight * log_bernoulli(centre + reach * z, y) + (points**2 - z**2) / 2
     top = lax.stop_gradient(heights.max(axis=0))
     mass = weights * jnp.exp(heights - top)
     total = mass.sum(axis=0)
     first, second = ((mass * points**power).sum(axis=0) / total for power in (1, 2))
     after = Belief(rough.mean + deviation * first, rough.variance * jnp.maximum(second - first**2, 1e-3))
-    return after, top + jnp.log(total * deviation * lax.rsqrt(belief.variance))
+    return after, top + jnp.log(total * deviation)
+
+
+def absorb(belief: Belief, seen: Evidence) -> tuple[Belief, jax.Array]:
+    """The belief after an answer, and the answer's log-likelihood, by adaptive quadrature."""
+    deviation = jnp.sqrt(belief.variance)
+    logit = seen.offset + seen.loading * belief.mean, seen.loading * deviation
+    z, log_likelihood = in_forward_mode(_standard_posterior, logit, (seen.y, seen.weight))
+    return Belief(belief.mean + deviation * z.mean, belief.variance * z.variance), log_likelihood
 
 
 def filtered(persistence: jax.Array, seen: Evidence) -> tuple[Belief, jax.Array]:
@@ -87,7 +92,6 @@ def filtered(persistence: jax.Array, seen: Evidence) -> tuple[Belief, jax.Array]
     A `persistence` of 0 begins a new learner.
     """
 
-    @jax.checkpoint
     def step(belief: Belief, cell: Any) -> tuple[Belief, Any]:
         after, log_likelihood = absorb(drifted(belief, cell[0]), cell[1])
         return after, (after, log_likelihood)

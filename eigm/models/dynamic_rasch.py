@@ -122,7 +122,7 @@ class DynamicRasch(Model):
             "gap": np.maximum(np.diff(clock, prepend=clock[0]), 0).astype(float),
             "goes_on": np.diff(log.learner.codes, prepend=-1) == 0,
         }
-        lanes = Lanes.of(log.lengths, widest=WIDEST)
+        lanes = Lanes.of(log.lengths, widest=4 * WIDEST)
         return lanes, {"cells": jax.tree.map(lanes.spread, cells), "learner": numbered_learners(log)}
 
     # The parameters and their priors.

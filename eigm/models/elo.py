@@ -15,10 +15,11 @@ from eigm.core.arrival import waves
 from eigm.core.fit import Fit
 from eigm.core.model import Model, numbered_learners
 from eigm.core.params import Normal, Param, Values
-from eigm.core.rows import Context, Input, Row, encode, numbers_in
+from eigm.core.rows import Context, Input, Row, encode, labels_in, numbers_in
 from eigm.core.tracing import Block, State, advance
-from eigm.data.responses import Responses
+from eigm.data.responses import Responses, earlier_alike, stable_order
 from eigm.inference.compiled import entry_point
+from eigm.inference.forward import in_forward_mode
 from eigm.inference.logistic import log_bernoulli_of
 from eigm.inference.methods import Method
 from eigm.models import items
@@ -130,24 +131,27 @@ class Elo(Model):
     def pack(self, log: Responses, context: Context) -> Block:
         if "item" not in context.labels:
             return super().pack(log, context)
-        row, answered = encode(log, self.inputs(context), context), ~np.isnan(log.correct)
+        row = encode(log, self.inputs(context), context)
+        lanes, earlier = waves(log, row["item"]), np.empty((log.size, 2), np.int32)
+        order = stable_order(lanes.cell)
+        earlier[order] = np.stack(
+            [earlier_alike(each[order]) for each in (log.learner.codes, row["item"])], 1
+        )
         cells = {
             "row": row,
-            "y": np.nan_to_num(log.correct),
-            "answered": answered,
+            "y": log.correct,
+            "answered": np.ones(log.size, bool),
             "learner": log.learner.codes,
+            "earlier": earlier,  # answers of the learner, and to the item
         }
-        return {
-            "waves": jax.tree.map(waves(log, row["item"]).spread, cells),
-            "learner": numbered_learners(log),
-        }
+        return {"waves": jax.tree.map(lanes.spread, cells), "learner": numbered_learners(log)}
 
     def log_likelihood(self, values: Values, effects: Any, block: Block) -> jax.Array:
+        names = ["start", "k", "k_wrong", "decay", *(ITEM_STEPS if "waves" in block else ())]
+        few, predicted = {name: values[name] for name in names if name in values}, super().log_likelihood
         if "waves" not in block:
-            return super().log_likelihood(values, effects, block)
-        cells, p = block["waves"], self.learning_items().rate_together(values, block)[1]
-        terms = jnp.where(cells["answered"], log_bernoulli_of(p, cells["y"]), 0)
-        return jax.ops.segment_sum(terms.ravel(), cells["learner"].ravel(), len(block["learner"]))
+            return in_forward_mode(lambda few, block: predicted(few, None, block), few, block)
+        return in_forward_mode(self.learning_items().rate_together, few, (values["difficulty"], block))[1]
 
     def estimate(self, log: Responses, method: Method, seed: int) -> Fit:
         fit = super().estimate(log, method, seed)
@@ -155,10 +159,8 @@ class Elo(Model):
             return fit
         values = {name: draws[0] for name, draws in jax.device_get(fit.on_device[0]).items()}
         rated = _rate_items(self.structure.learning_items(), values, self.pack(log, fit.context))
-        table = {
-            name: np.array(rated[name])[: len(fit.context.labels["item"])]
-            for name in ("difficulty", "answers")
-        }
+        answers = labels_in(log, "item").counts().astype(float)
+        table = {"difficulty": np.array(rated)[: len(answers)], "answers": answers}
         unseen = {"difficulty": table["difficulty"].mean(), "answers": 0}
         draws = fit.draws | {name: np.r_[column, unseen[name]][None] for name, column in table.items()}
         return replace(fit, draws=draws, tables={**fit.tables, "item": table})
@@ -221,28 +223,28 @@ class EloWithItems(Elo):
         moved = elo_step(self._difficulty(values, state, row), state["learner"]["rating"], 1 - y, k)
         return super().update(values, state, row, y) | {"item": {"difficulty": moved, "answers": answers + 1}}
 
-    def rate_together(self, values: Values, block: Block) -> tuple[State, jax.Array]:
-        """Every learner's and item's last state, and each cell's prediction."""
+    def rate_together(self, values: Values, given: tuple[jax.Array, Block]) -> tuple[jax.Array, jax.Array]:
+        """From the items' first difficulties, their last ones and each learner's log-likelihood."""
+        first, block = given
+        items, learners = len(first), len(block["learner"])
 
-        def step(tables: State, cell: Block) -> tuple[State, jax.Array]:
-            at = {"learner": cell["learner"], "item": cell["row"]["item"]}
-            old = {kind: {name: each[at[kind]] for name, each in tables[kind].items()} for kind in at}
-            new, traced = advance(self, values, old, cell["row"], cell["y"], cell["answered"])
-            # Adding the change lets empty cells do nothing, and keeps the gradient's cost that of a step.
-            return {
-                kind: {
-                    n: each.at[at[kind]].add(new[kind][n] - old[kind][n]) for n, each in tables[kind].items()
-                }
-                for kind in at
-            }, traced["p_correct"]
+        def step(ratings: jax.Array, cell: Block) -> tuple[jax.Array, jax.Array]:
+            at = jnp.stack([items + cell["learner"], cell["row"]["item"]])
+            old, earlier = ratings[at], cell["earlier"].T.astype(ratings.dtype)
+            state = {
+                "learner": {"rating": old[0], "count": earlier[0]},
+                "item": {"difficulty": old[1], "answers": earlier[1]},
+            }
+            state, traced = advance(self, values, state, cell["row"], cell["y"], cell["answered"])
+            new = jnp.stack([state["learner"]["rating"], state["item"]["difficulty"]])
+            return ratings.at[at].add(new - old), traced["p_correct"]  # so that empty cells do nothing
 
-        first = self.begin(values, {"item": slice(None)})
-        first["learner"] = {
-            name: jnp.full(len(block["learner"]), each) for name, each in first["learner"].items()
-        }
-        return lax.scan(step, first, block["waves"])
+        cells = block["waves"]
+        last, p = lax.scan(step, jnp.concatenate([first, jnp.full(learners, values["start"])]), cells)
+        terms = jnp.where(cells["answered"], log_bernoulli_of(p, cells["y"]), 0)
+        return last[:items], jax.ops.segment_sum(terms.ravel(), cells["learner"].ravel(), learners)
 
 
 @partial(entry_point, static_argnums=0)
-def _rate_items(model: EloWithItems, values: Values, block: Block) -> Row:
-    return model.rate_together(values, block)[0]["item"]
+def _rate_items(model: EloWithItems, values: Values, block: Block) -> jax.Array:
+    return model.rate_together(values, (values["difficulty"], block))[0]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import jax
@@ -17,6 +17,7 @@ from eigm.core.rows import Context, Input, Row
 from eigm.core.tracing import Block, State
 from eigm.data import cells
 from eigm.data.responses import Responses
+from eigm.inference.forward import in_forward_mode
 from eigm.models import items
 from eigm.models.dispersion import LEAST_DISPERSION, estimate_dispersion
 from eigm.models.elo import rated_context, rated_inputs, start_parameter
@@ -101,12 +102,16 @@ class Periodic(Model):
         )
 
     def log_likelihood(self, values: Values, effects: Any, block: Block) -> jax.Array:
+        row, predicted = block["cells"]["row"], super().log_likelihood
+        if "item" not in row:
+            few = {setting.name: values[setting.name] for setting in fields(self) if setting.name in values}
+            held = {"dispersion": few.pop("dispersion")}, block
+            return in_forward_mode(lambda few, held: predicted(few | held[0], None, held[1]), few, held)
         # Looked up inside the scan, the items' gradient would cost a whole table at every step.
-        row = block["cells"]["row"]
         row = {name: each for name, each in row.items() if name != "item"} | {
             "difficulty": items.difficulty(values, row)
         }
-        return super().log_likelihood(values, effects, block | {"cells": block["cells"] | {"row": row}})
+        return predicted(values, effects, block | {"cells": block["cells"] | {"row": row}})
 
     def first_rating(self, values: Values) -> Rating:
         return {"rating": values["start"], "variance": values["deviation"] ** 2}

@@ -10,7 +10,7 @@ import numpy as np
 from jax import lax
 
 from eigm.data.lanes import pad, round_up
-from eigm.data.responses import Responses, stable_order
+from eigm.data.responses import Responses, places_in_runs, stable_order
 from eigm.inference.compiled import entry_point
 from eigm.models.elo import elo_step
 
@@ -31,7 +31,7 @@ class ByIteration(NamedTuple):
         lengths = log.lengths
         n = np.cumsum(np.bincount(lengths)[::-1])[::-1][1:]
         ends, learners = np.r_[0, np.cumsum(n)], stable_order(len(n) - lengths)
-        answer = log.starts[learners][_seats(n)] + np.repeat(np.arange(len(n), dtype=np.int32), n)
+        answer = log.starts[learners][places_in_runs(n)] + np.repeat(np.arange(len(n), dtype=np.int32), n)
         room = round_up(log.size + WIDEST)
         short = log.correct.astype(np.float32)  # exact for 0, 1 and a draw, in half the memory
         y = short if np.array_equal(short, log.correct) else log.correct
@@ -39,14 +39,14 @@ class ByIteration(NamedTuple):
 
     def spread(self, by_learner: np.ndarray) -> np.ndarray:
         """`[learners]`, in the log's order, to `[answers]`."""
-        return by_learner[self.learners][_seats(self.n)]
+        return by_learner[self.learners][places_in_runs(self.n)]
 
     def ratings(self, start: Any, k: float, since: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """Elo before and after each answer. `start` holds the ratings before iteration `since`."""
         # Each step moves up to `width` learners of one iteration.
         width = min(WIDEST, 4 ** (int(self.ends[-1] // len(self.n)).bit_length() + 1 >> 1))
         steps = -(-self.n[since:] // width)
-        seat = width * _seats(steps)
+        seat = width * places_in_runs(steps)
         moves = pad(
             np.stack([seat, seat + np.repeat(self.ends[since:-1], steps)], axis=1), round_up(len(seat), 64)
         )
@@ -54,11 +54,6 @@ class ByIteration(NamedTuple):
         before, after = _run_elo(width, rating, moves, len(seat), self.difficulty, self.y, k)
         answers = slice(self.ends[since], self.ends[-1])
         return np.asarray(before)[answers], np.asarray(after)[answers]
-
-
-def _seats(sizes: np.ndarray) -> np.ndarray:
-    """Counting from 0 within consecutive groups."""
-    return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
 
 
 @partial(entry_point, static_argnums=0)
