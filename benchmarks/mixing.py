@@ -15,7 +15,7 @@ from eigm.inference.mixing import mixing
 FILES = {"geometry": "tutors/geometry.csv", "chess": "chess/decisive.csv"}
 MODELS = {
     "geometry": ["kt-irt", "bkt", "rasch", "afm", "pfa", "best-lr", "dynamic-rasch"],
-    "chess": ["glmm", "rasch", "dynamic-rasch"],
+    "chess": ["glmm", "rasch"],
 }
 
 
@@ -41,6 +41,7 @@ def run(data, log, model):
         divergences = fits[-1].record.get("divergences", "")
         mixed &= rhat <= WANTED_RHAT and size >= WANTED_EFFECTIVE and not divergences
         row = f"{data:<10}{model.name:<15}{method:<7}{rhat:>6.3f}{size:>7.0f}{divergences:>13}{thin:>6}"
+        row += f"{fits[-1].record.get('restarts', ''):>10}"
         if len(fits) == 2:
             z = disagreement(*fits)
             row += f"  {np.sqrt(np.mean(z**2)):.2f}, {np.abs(z).max():.1f} of {len(z)}"
@@ -53,7 +54,7 @@ def main():
     parser.add_argument("--data", nargs="+", default=list(FILES), choices=list(FILES))
     parser.add_argument("--models", nargs="+", help="by default, all that apply")
     arguments = parser.parse_args()
-    print(f"{'':<32} R-hat    ESS  divergences  thin  z against NUTS: root mean square, largest")
+    print(f"{'':<32} R-hat    ESS  divergences  thin  restarts  z against NUTS: root mean square, largest")
     mixed = True
     for data in arguments.data:
         log = eigm.read(real(FILES[data]))

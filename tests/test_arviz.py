@@ -24,7 +24,7 @@ def growth_fit(trend="factor"):
     return eigm.GLMM(trend=trend).fit(growth_log(), eigm.NUTS(draws=300, warmup=150))
 
 
-@pytest.mark.parametrize("method", ["nuts", "slice"])
+@pytest.mark.parametrize("method", ["nuts", pytest.param("slice", marks=pytest.mark.slow)])
 def test_the_summary_is_labelled_and_agrees_with_the_fit(method):
     import arviz
 

@@ -57,9 +57,9 @@ def test_side_by_side_as_on_a_gpu_gives_the_same_fits(name, monkeypatch):
 def test_calls_on_equal_shapes_run_as_one_computation(monkeypatch):
     stacks, compute = [], batch.Batch._compute
 
-    def counted(self, kind, room, leaves, device):
+    def counted(self, kind, room, leaves):
         stacks.append(len(leaves))
-        return compute(self, kind, room, leaves, device)
+        return compute(self, kind, room, leaves)
 
     monkeypatch.setattr(batch.Batch, "_compute", counted)
     eigm.fit_many(eigm.BKT(), classes())

@@ -19,6 +19,7 @@ from eigm.core.density import UNITS, Density, potential
 from eigm.core.objective import own_copy
 from eigm.core.pools import Pools
 from eigm.core.slicing import WHOLE, Slicer, _given
+from eigm.inference import nuts
 from eigm.inference.methods import METHODS
 from eigm.inference.metric import Metric
 from eigm.inference.slice import SliceState
@@ -51,7 +52,7 @@ def small_posterior():
     return {"learn": learn, "slip": slip}, weight / weight.sum(), np.array(predictions)
 
 
-@pytest.mark.parametrize("method", ["nuts", "slice"])
+@pytest.mark.parametrize("method", ["nuts", pytest.param("slice", marks=pytest.mark.slow)])
 def test_a_small_posterior_matches_numerical_integration(method):
     fit, (grid, weight, predictions) = small_fit(method), small_posterior()
     skill = fit.params["skills"].iloc[0]
@@ -80,6 +81,7 @@ def test_a_fit_saves_with_its_draws_and_is_repeatable(tmp_path):
     assert not jax.config.jax_enable_x64
 
 
+@pytest.mark.slow
 def test_a_bad_run_warns_and_says_what_to_try():
     with pytest.warns(
         eigm.ConvergenceWarning, match=r"sample size is \d+ for .* of skill 'S1'.*Slice\(draws=1000"
@@ -90,6 +92,7 @@ def test_a_bad_run_warns_and_says_what_to_try():
     assert "NOT converged" in fit.summary()
 
 
+@pytest.mark.slow
 def test_without_a_number_of_draws_the_run_doubles_until_it_has_mixed(monkeypatch):
     monkeypatch.setattr(sampling, "DRAWS", 200)
     record = SMALL_BKT.fit(small_log(), eigm.NUTS(max_tree_depth=1, warmup=100)).record
@@ -97,6 +100,17 @@ def test_without_a_number_of_draws_the_run_doubles_until_it_has_mixed(monkeypatc
     assert record["thin"] > 1
     assert record["ess"] >= 400 or record["thin"] == sampling.MOST_THINNING
     assert record["ess"] > 200
+
+
+@short_runs
+@pytest.mark.slow
+def test_a_default_run_that_diverges_starts_again_with_shorter_steps(monkeypatch):
+    monkeypatch.setattr(nuts, "CAREFUL_ACCEPT", 0.1)
+    held, free = (SMALL_BKT.fit(small_log(), eigm.NUTS(draws=draws, warmup=100)) for draws in (1000, None))
+    assert held.record["divergences"] > held.record["restarts"] == 0
+    assert free.record["restarts"] > free.record["divergences"] == 0
+    shorter = nuts.SHORTER ** free.record["restarts"] * held.extras["statistic step_size"]
+    np.testing.assert_allclose(free.extras["statistic step_size"], shorter)
 
 
 def test_what_cannot_be_sampled_is_refused():
@@ -120,9 +134,8 @@ SLICED = {
 }
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n != "kt-irt")) for n in SLICED]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SLICED)
 def test_a_blocks_parts_are_independent_and_add_up_to_the_whole(name, monkeypatch):
     monkeypatch.setattr(problem, "BLOCK_ANSWERS", 400)
     frame = sample_log()
@@ -190,6 +203,7 @@ def test_an_items_centre_gives_its_observed_share_right():
     np.testing.assert_allclose(expected, frame.groupby("item")["correct"].mean(), atol=0.02)
 
 
+@pytest.mark.slow
 def test_recentring_changes_the_coordinates_and_not_the_posterior():
     with jax.enable_x64(True):
         density = density_of(eigm.KTIRT(), eigm.simulate.mastery(12, 3, 6, seed=3))[0]

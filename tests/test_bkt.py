@@ -107,6 +107,7 @@ def test_partial_credit_is_soft_evidence():
     )
 
 
+@pytest.mark.slow
 def test_em_never_falls_and_ends_where_direct_optimisation_does():
     direct, em = (eigm.BKT().fit(plain_log(), method) for method in ("map", eigm.EM(starts=1)))
     assert len(em.record["objective_path"]) > 5

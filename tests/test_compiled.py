@@ -157,6 +157,7 @@ def test_a_command_run_again_compiles_none_of_its_own_code_and_says_the_same(com
 
 
 @pytest.mark.skipif(not compiled.MOST_MAPPINGS.exists(), reason="only Linux limits memory mappings")
+@pytest.mark.slow
 def test_compiled_code_is_dropped_before_it_exhausts_the_memory_mappings():
     program = """
 import numpy as np

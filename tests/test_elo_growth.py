@@ -64,6 +64,7 @@ def test_other_distributions(distribution, tmp_path):
 @pytest.mark.parametrize(
     "optimizer", [optax.lbfgs(), optax.adam(optax.exponential_decay(0.05, 300, 0.5))], ids=["lbfgs", "adam"]
 )
+@pytest.mark.slow
 def test_any_optax_optimiser_finds_the_same_curve(optimizer):
     train = growth(12, 30, shape="flat", seed=3).assign(difficulty=0.0)
     own, other = (

@@ -90,12 +90,14 @@ def by_learner(fit, frame):
         ),
     ],
 )
+@pytest.mark.slow
 def test_chess_on_a_line(real_data, settings, log_likelihood, expected):
     fit = eigm.GLMM(**settings).fit(real_data("chess/decisive.csv"), "ml")
     assert fit.log_likelihood == pytest.approx(log_likelihood, abs=1e-3)
     assert population(fit)[list(expected)].to_dict() == pytest.approx(expected, rel=3e-4)
 
 
+@pytest.mark.slow
 def test_chess_with_time_as_a_factor(real_data):
     fit = eigm.GLMM().fit(real_data("chess/decisive.csv"), "ml")
     curve = fit.params["curve"].loc[[1, 10, 25, 50]]

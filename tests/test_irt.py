@@ -69,6 +69,7 @@ def test_likelihood_and_inferred_states_match_brute_force(ability):
     ).sum() == pytest.approx(total, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_without_abilities_and_items_it_is_bkt():
     frame = small_log().drop(columns=["item", "difficulty"])
     combined = eigm.KTIRT(**CHAIN, c0=logit(0.2), gap=logit(0.9) - logit(0.2), sd=0).fit(frame)
@@ -78,6 +79,7 @@ def test_without_abilities_and_items_it_is_bkt():
     pd.testing.assert_frame_equal(combined.trace(frame, smooth=True)[expected.columns], expected)
 
 
+@pytest.mark.slow
 def test_without_a_gap_it_is_rasch():
     frame = mastery(200, 4, 10, items=8)
     combined, rasch = eigm.KTIRT(**CHAIN, c0=0, gap=0).fit(frame, "ml"), eigm.Rasch().fit(frame, "ml")
@@ -98,6 +100,7 @@ def test_lsat(real_data):
     np.testing.assert_allclose(eigm.Rasch().fit(frame).params["items"]["difficulty"], difficulties, atol=0.04)
 
 
+@pytest.mark.slow
 def test_em_never_falls_and_ends_where_direct_optimisation_does():
     direct, em = simulated_fit(), simulated_fit("em")
     assert np.diff(em.record["objective_path"]).min() > -1e-9
@@ -107,6 +110,7 @@ def test_em_never_falls_and_ends_where_direct_optimisation_does():
     )
 
 
+@pytest.mark.slow
 def test_errors_taken_table_by_table_are_near_those_of_the_full_hessian(monkeypatch):
     joint = simulated_fit().params
     monkeypatch.setattr(uncertainty, "JOINT_BUDGET", 0)
@@ -133,6 +137,7 @@ def test_simulated_parameters_and_spreads_are_recovered():
 
 
 @pytest.mark.parametrize("model", [eigm.Rasch(), eigm.KTIRT()], ids=repr)
+@pytest.mark.slow
 def test_known_difficulties_are_kept_and_anchor_the_rest(model):
     frame = mastery(200, 4, 10, items=8)
     if isinstance(model, eigm.Rasch):  # a log without learning, which it would take for easier items
@@ -183,6 +188,7 @@ def test_held_out_learners_are_predicted(real_data, name, least):
     assert roc_auc_score(test["correct"], eigm.KTIRT().fit(train).predict(test)) >= least
 
 
+@pytest.mark.slow
 def test_an_answer_listed_under_two_skills_does_not_predict_itself():
     rng = np.random.default_rng(0)
     frame = mastery(200, 4, 10, items=8).assign(correct=lambda frame: rng.integers(2, size=len(frame)))
@@ -259,6 +265,7 @@ def test_a_thousand_small_skills_do_not_inflate_the_gap():
 @pytest.mark.parametrize(
     ("shape", "ability"), [((1500, 1, 3), "shared"), ((400, 1, 10), "shared"), ((120, 4, 10), "per_skill")]
 )
+@pytest.mark.slow
 def test_few_answers_for_each_ability_do_not_inflate_its_spread(shape, ability):
     frame = eigm.simulate.mastery(*shape, ability_sd=0.8)[["learner", "skill", "item", "correct"]]
     assert 0.3 < eigm.KTIRT(ability=ability).fit(frame).params["population"]["sd"].item() < 1.1

@@ -64,10 +64,10 @@ compiled = jax.jit(both_ways)
     ("forgets", "varying", "partial"),
     [
         (False, (), False),
-        (True, (), True),
-        (False, ("learn",), False),
+        pytest.param(True, (), True, marks=pytest.mark.slow),
+        pytest.param(False, ("learn",), False, marks=pytest.mark.slow),
         (True, ("emission",), False),
-        (True, ("learn", "forget", "emission"), True),
+        pytest.param(True, ("learn", "forget", "emission"), True, marks=pytest.mark.slow),
     ],
 )
 @settings(max_examples=10)

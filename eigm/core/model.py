@@ -164,12 +164,12 @@ class Model(Stepper):
 
     def estimate(self, log: Responses, method: Method, seed: int) -> Fit:
         """The fit to a log in which every answer has an outcome."""
-        if isinstance(method, PointEstimate):
-            with working_on(answers=log.total_answers):
+        with working_on(answers=log.total_answers):
+            if isinstance(method, PointEstimate):
                 return estimate_point(self, log, method, seed)
-        from eigm.core.sampling import estimate_posterior  # NumPyro is slow to import
+            from eigm.core.sampling import estimate_posterior  # NumPyro is slow to import
 
-        return estimate_posterior(self, log, method, seed)
+            return estimate_posterior(self, log, method, seed)
 
     def search_starts(self, problem: Problem, method: PointEstimate, seed: int) -> Start | None:
         """The problem's `x` at the best of several starts, for a model that can search them cheaply."""

@@ -23,7 +23,7 @@ from eigm.inference.chains import Chains, Target, thinned
 from eigm.inference.compiled import entry_point
 from eigm.inference.methods import MAP, NUTS, Method, Sampling
 from eigm.inference.mixing import mixing
-from eigm.inference.nuts import CAREFUL_ACCEPT, NoUTurn
+from eigm.inference.nuts import CAREFUL_ACCEPT, SHORTER, Chain, NoUTurn
 
 if TYPE_CHECKING:
     from eigm.core.model import Model
@@ -32,6 +32,7 @@ DRAWS = 1000
 WANTED_RHAT, WANTED_EFFECTIVE = 1.01, 400  # without a number of draws, the run doubles until these hold ...
 MOST_THINNING = 16  # ... or it is this many times as long ...
 THINNING_BUDGET = 250_000  # ... or that factor times the answers would pass this
+MOST_RESTARTS = 2  # of such a run with shorter steps, after a divergence
 LARGEST_RHAT, FEWEST_EFFECTIVE = 1.05, 100  # beyond these a fit has not converged
 DRAWS_PER_CALL = 200
 
@@ -49,12 +50,18 @@ def estimate_posterior(model: Model, log: Responses, method: Method, seed: int) 
     )
     sampler = NoUTurn(potential, method) if isinstance(method, NUTS) else Slicer.of(density, log, context)
     dims = {name: dim for name, (dim, _) in reported.items()}
-    count, thin = method.draws or DRAWS, 1
+    count, thin, restarts = method.draws or DRAWS, 1, 0
+    longest = 1 if method.draws else min(MOST_THINNING, THINNING_BUDGET / log.size)
+    may_restart = isinstance(method, NUTS) and method.target_accept is None and longest >= 2
     # Logs that share a seed, as in `fit_many`, must not share their Monte Carlo errors.
     with Chains(sampler, target, method, (seed, zlib.crc32(log.correct.tobytes()))) as chains:
         chains.warm_up()
         statistics = chains.draw(count)
         while True:
+            if may_restart and restarts < MOST_RESTARTS and statistics["diverging"].any():
+                chains.adjust(Chain.with_shorter_step)
+                statistics, thin, restarts = chains.draw(count), 1, restarts + 1
+                continue
             x = statistics["x"].reshape(method.chains * count, -1)
             values = for_each_draw(
                 partial(_values, tuple(params | reported), chains.target.data), x, DRAWS_PER_CALL
@@ -64,7 +71,7 @@ def estimate_posterior(model: Model, log: Responses, method: Method, seed: int) 
             }
             mixed = _diagnostics(shown, dims, context, method.chains)
             enough = mixed["rhat"] <= WANTED_RHAT and mixed["ess"] >= WANTED_EFFECTIVE
-            if enough or method.draws or 2 * thin > min(MOST_THINNING, THINNING_BUDGET / log.size):
+            if enough or 2 * thin > longest:
                 break
             thin *= 2
             halves = thinned(statistics, 2), chains.draw(count // 2, thin)
@@ -79,7 +86,7 @@ def estimate_posterior(model: Model, log: Responses, method: Method, seed: int) 
         | mixed
     )
     if "diverging" in statistics:
-        record["divergences"] = int(statistics["diverging"].sum())
+        record |= {"divergences": int(statistics["diverging"].sum()), "restarts": restarts}
     extras = {f"statistic {name}": each for name, each in statistics.items() if name != "x"}
     extras |= {f"derived {name}": each for name, each in shown.items() if name not in params}
     means = {name: values[name].mean(axis=0, keepdims=True) for name in params}
@@ -138,7 +145,8 @@ def _warnings(model: Model, method: Sampling, record: dict[str, Any]) -> dict[st
         changes.append(f"warmup={max(2 * method.warmup, Sampling.warmup)}")
     if isinstance(method, NUTS) and record["divergences"]:
         faults.append(f"{record['divergences']:,} of {method.chains * record['draws']:,} draws diverged")
-        changes.append(f"target_accept={1 - (1 - (method.target_accept or CAREFUL_ACCEPT)) / 5:g}")
+        rejected = (1 - (method.target_accept or CAREFUL_ACCEPT)) * SHORTER ** (2 * record["restarts"])
+        changes.append(f"target_accept={1 - rejected / 5:.4g}")
     if not faults:
         return {}
     return {

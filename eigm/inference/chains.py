@@ -108,7 +108,7 @@ def _run_stage(
         parts, left, count = [], length * thin, 1
         while left and not stop.is_set():
             began = time.perf_counter()
-            state, records = _advance(step, tuning, state, count)
+            state, records = _advance.run("full", step, tuning, state, count)  # even on a small log
             new = {name: np.array(np.asarray(each)[:count]) for name, each in records.items()}
             parts.append(new | {"x": new["x"][(left - 1) % thin :: thin].copy()})
             report(count)
@@ -188,6 +188,10 @@ class Chains:
         """Every `thin`-th record of each chain, as `[chains, count, ...]`. An event in between is not lost."""
         self._bar.reset(self._task, description="sampling", total=self._method.chains * count * thin)
         return self._run(count, thin)
+
+    def adjust(self, change: Callable[[Any], Any]) -> None:
+        """Change each chain's state, between draws."""
+        self._states = list(map(change, self._states))
 
     def _begin(self, metric: Metric, positions: np.ndarray, warming: bool) -> None:
         keys = self._rng.integers(2**32, size=(len(positions), 2), dtype=np.uint32)

@@ -19,6 +19,7 @@ MOST_AXES = 256  # each costs four products with the position at every step
 CAREFUL_ACCEPT, BOLD_ACCEPT = 0.95, 0.85
 FEWEST_FOR_BOLD = 256  # coordinates
 FIRST_STEP = 0.25
+SHORTER = 0.6  # the step after a divergence, as a share of the last
 FIRST_DEPTH = 5  # of trees in the first stage, whose metric is too rough for long paths to pay
 # Stan's 0.05 suits a search from nowhere. Under it one rejected path cuts the step twentyfold, and so the next
 # iterations take hundreds of steps.
@@ -30,6 +31,9 @@ class Chain(NamedTuple):
     key: Any
     log_step: Any
     averaging: Any  # the state of the search for a step size
+
+    def with_shorter_step(self) -> "Chain":
+        return self._replace(log_step=self.log_step + np.log(SHORTER))
 
 
 @dataclass(frozen=True)
