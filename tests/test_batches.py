@@ -190,8 +190,8 @@ def test_a_batch_is_shared_among_several_devices():
 import eigm
 from eigm.inference import batch
 from tests.test_batches import assert_same, classes
-stacked, seen = batch._stacked, set()
-batch._stacked = lambda *given: seen.add(len(given[2])) or stacked(*given)
+run, seen = batch._run_stack.run, set()
+batch._run_stack.run = lambda *given: seen.add(len(given[-2].devices())) or run(*given)
 logs = [*classes().values()] * 4
 fits = eigm.fit_many(eigm.GLMM(), logs)
 assert seen == {2}

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 import eigm
 from eigm.inference import code_cache, compiled
@@ -25,7 +26,12 @@ def next_run(tmp_path, monkeypatch):
     """Each call gives `scaled` as a new process would find it, with nothing but the folder in common."""
     monkeypatch.setattr(code_cache, "folder", tmp_path / "cache")
     traces.clear()
-    return lambda: compiled.entry_point(lambda factor, numbers: scaled(factor, numbers), 0)
+    shared = jax.config.jax_compilation_cache_dir
+    jax.config.update("jax_compilation_cache_dir", None)
+    compilation_cache.reset_cache()
+    yield lambda: compiled.entry_point(lambda factor, numbers: scaled(factor, numbers), 0)
+    compilation_cache.set_cache_dir(shared)
+    compilation_cache.reset_cache()
 
 
 def test_a_later_run_neither_traces_nor_compiles(next_run):
@@ -89,6 +95,31 @@ def test_a_folder_that_cannot_be_made_costs_only_time(next_run):
     code_cache.folder.write_text("a file")
     assert next_run()(2, {"a": 1.0})["a"] == 2
     assert code_cache.folder.read_text() == "a file"
+
+
+def test_a_users_own_jax_cache_is_used_alone(next_run, tmp_path):
+    compilation_cache.set_cache_dir(str(tmp_path / "jax"))
+    assert next_run()(2, {"a": 1.0})["a"] == 2
+    assert not code_cache.folder.exists()
+
+
+def test_without_jit_the_function_simply_runs(next_run):
+    entry = next_run()
+    with jax.disable_jit():
+        assert [entry(2, {"a": 1.0})["a"] for _ in range(2)] == [2, 2]
+    assert traces == [2, 2]
+
+
+def test_a_thread_may_compile_after_the_main_one_has_ended():
+    program = """
+import threading
+from eigm.inference.compiled import entry_point
+def late():
+    threading.main_thread().join()
+    print(entry_point(lambda x: 2 * x)(4))
+threading.Thread(target=late).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "8\n"
 
 
 def test_threads_that_make_the_same_call_trace_it_once(next_run):

@@ -5,6 +5,7 @@ import pytest
 
 from eigm.inference.curvature import joint_spread
 from eigm.inference.directions import newton
+from eigm.inference.em import expectation_maximisation
 from eigm.inference.optimise import minimise, minimise_each
 
 
@@ -16,6 +17,27 @@ def float64():
 
 def valley(x, floor):
     return jnp.sum(20 * (x[1:] - floor[1:] - (x[:-1] - floor[:-1]) ** 2) ** 2) + jnp.sum((x - floor) ** 2)
+
+
+def bowl(x, floor):
+    return jnp.sum((x - floor) ** 2) / 2
+
+
+def steeper_bowl(at, floor):
+    """As with missing data, it touches the loss at one point and is more curved elsewhere."""
+    return lambda x: bowl(x, floor) + jnp.sum(np.linspace(0, 30, len(at)) * (x - at) ** 2)
+
+
+@pytest.mark.parametrize("distance", [1, 200, 20_000])
+def test_em_arrives_from_any_distance_in_few_steps(distance):
+    floor, x, limit = np.full(400, distance / 20), np.zeros(400), np.full(400, 1e4)
+    found, path = expectation_maximisation(bowl, steeper_bowl, floor, x, limit, 1e-9, 5000)
+    assert found.converged
+    assert found.steps < 300  # plain EM gains a sixtieth a step in the slowest coordinate, and takes over 600
+    assert (np.diff(path) <= 1e-12).all()
+    np.testing.assert_allclose(found.x, floor, atol=1e-3)
+    cut = expectation_maximisation(bowl, steeper_bowl, floor, x, limit, 1e-9, 4)[0]
+    assert (cut.steps, cut.converged) == (4, False)
 
 
 def valleys(x, floors, running):

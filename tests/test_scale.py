@@ -22,7 +22,7 @@ from eigm.core import blocks, problem
 from eigm.data import labels, responses
 from eigm.data.processes import ALONE
 from eigm.data.simulate import growth
-from eigm.inference import sharding
+from eigm.inference import sharding, threads
 from eigm.models import glmm, growth_curve, ranks
 from tests.conftest import ROOT
 from tests.process_of_two import CASES, batch_of_logs, growth_log, mastery_log
@@ -40,7 +40,8 @@ def assert_same_fit(found, expected, atol=1e-6):
 
 @pytest.fixture
 def three_cores(monkeypatch):
-    monkeypatch.setattr(sharding, "cores", lambda: 3)
+    for module in (sharding, threads):
+        monkeypatch.setattr(module, "cores", lambda: 3)
 
 
 @pytest.mark.parametrize(("count", "devices"), [(6, 3), (4, 2), (5, 0)])
@@ -64,7 +65,7 @@ def test_a_sum_over_devices_has_the_plain_value_and_gradient(three_cores, count,
 
 def test_threads_keep_the_order_and_the_callers_precision(three_cores):
     with jax.enable_x64(True):
-        found = list(sharding.in_threads(lambda i: (i, jax.enable_x64.value), range(9)))
+        found = list(threads.in_threads(lambda i: (i, jax.enable_x64.value), range(9)))
     assert found == [(i, True) for i in range(9)]
 
 

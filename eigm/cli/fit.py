@@ -8,7 +8,8 @@ import typer
 
 from eigm.api.models import MODELS, model_class
 from eigm.cli.arguments import Device, Files, Seed, check_output
-from eigm.cli.options import parse_settings, reads_a_log, say
+from eigm.cli.options import reads_a_log, say
+from eigm.cli.settings import parse_settings
 
 INDEX = "groups.csv"
 

@@ -1,20 +1,16 @@
-"""What the commands share: the flags that describe a log, `--set`, and the compilation cache."""
+"""What the commands that read a log share."""
 
 import inspect
-import json
-import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import fields
+from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import platformdirs
 import typer
 
 from eigm.cli.arguments import check_output
+from eigm.cli.compiling import compiling_for_one_run
 from eigm.data.roles import REQUIRED, ROLES
 
 NONE = ", or '' for none"
@@ -68,7 +64,7 @@ def reads_a_log(command: Callable[..., None]) -> Callable[..., None]:
             say(f"read {log!r}")
             return log
 
-        with _compiling_for_one_run():
+        with compiling_for_one_run():
             command(**given, read=read_files)
 
     own = [each for name, each in inspect.signature(command).parameters.items() if name != "read"]
@@ -79,34 +75,3 @@ def reads_a_log(command: Callable[..., None]) -> Callable[..., None]:
     with_flags.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
     with_flags.__annotations__ = {each.name: each.annotation for each in [*own, *added]}
     return with_flags
-
-
-def parse_settings(model: Any, pairs: list[str]) -> dict[str, Any]:
-    """`NAME=VALUE` pairs as a model's keywords. A value is JSON, `none`, or plain text."""
-    known = [setting.name for setting in fields(model)]
-    settings = {}
-    for pair in pairs:
-        name, equals, text = (part.strip() for part in pair.partition("="))
-        name = name.replace("-", "_")
-        if not equals or name not in known:
-            raise ValueError(
-                f"--set takes NAME=VALUE, not {pair!r}; {model.name} has {', '.join(sorted(known))}"
-            )
-        words = {"none": None, "true": True, "false": False}
-        try:
-            settings[name] = words[text.lower()] if text.lower() in words else json.loads(text)
-        except json.JSONDecodeError:
-            settings[name] = float(text) if text.lstrip("+-").replace(".", "", 1).isdigit() else text
-    return settings
-
-
-@contextmanager
-def _compiling_for_one_run() -> Iterator[None]:
-    """Compile quickly, and keep the code in `EIGM_CACHE_DIR` or the user's cache folder. Empty keeps none."""
-    from eigm.inference import code_cache
-    from eigm.inference.work import working_on
-
-    folder = os.environ.get("EIGM_CACHE_DIR", platformdirs.user_cache_dir("eigm"))
-    code_cache.folder = Path(folder) if folder else None
-    with working_on(once=True):
-        yield

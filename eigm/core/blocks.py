@@ -11,7 +11,8 @@ from jax.sharding import Mesh
 from eigm.data.lanes import round_up
 from eigm.data.processes import Processes
 from eigm.data.responses import Responses
-from eigm.inference.sharding import in_threads, mesh_of_all_processes, put_own
+from eigm.inference.sharding import mesh_of_all_processes, put_own
+from eigm.inference.threads import in_threads
 
 BY_UNIT = ("learner", "information")
 ALIGNMENT = 64  # in bytes; the CPU's devices use such an array in place, and copy any other

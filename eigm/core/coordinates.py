@@ -33,6 +33,7 @@ from eigm.core.params import (
 from eigm.data.lanes import round_up
 
 LINKS, PRIORS = get_args(Link), ("normal", "pooled", "other")
+POOL_PARTS = ("mean", "sd", "slope")  # a pool's own parameters are `<name>_<part>`
 FLAT_PRECISION = 0.1  # what scales a parameter whose prior is not normal
 
 
@@ -338,6 +339,6 @@ def _blank_table(slots: tuple[Slot, ...]) -> np.ndarray:
     entries.scale[:] = 1
     for slot in slots:
         entries.link[slot.where], entries.prior[slot.where] = LINKS.index(slot.link), PRIORS.index(slot.prior)
-        for part, row in zip(("mean", "sd", "slope"), entries[-3:], strict=True):
+        for part, row in zip(POOL_PARTS, entries[-3:], strict=True):
             row[slot.where] = first.get(f"{slot.name}_{part}", size) if slot.prior == "pooled" else size
     return table

@@ -47,7 +47,7 @@ def estimate_point(model: Model, log: Responses, method: PointEstimate, seed: in
         if not refined:
             with working_on(once=True):
                 _evaluate.prepare(on_device, problem.longest_moves(), coupled)
-        if not hasattr(model, "variances") and params.entries.free.any():
+        if model.variances is None and params.entries.free.any():
             prepare_variances(on_device, tuple(reported))
 
     with compiling_ahead(prepare_results):
@@ -60,7 +60,7 @@ def estimate_point(model: Model, log: Responses, method: PointEstimate, seed: in
 
     with working_on(once=True):
         values, log_likelihood, between = jax.tree.map(np.asarray, _evaluate(on_device, solution.x, coupled))
-    variance = model.variances(problem, on_device, solution.x) if hasattr(model, "variances") else None
+    variance = model.variances and model.variances(problem, on_device, solution.x)
     joint = True
     if variance is None:
         coupling = (coupled, between) if coupled else None

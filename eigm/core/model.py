@@ -94,6 +94,8 @@ class Model(Stepper):
 
     name: ClassVar[str]
     methods: ClassVar[tuple[str, ...]] = ("map", "ml")
+    # For a model with a cheap exact Hessian, `(problem, on_device, x) ->` each reported value's variance, or `None`.
+    variances: ClassVar[Any] = None
 
     @in_float64
     def fit(

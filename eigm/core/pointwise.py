@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from threading import Event
 from typing import Any
 
 import jax
@@ -18,8 +17,8 @@ from eigm.core.problem import Problem
 from eigm.core.rows import Context, Row, encode
 from eigm.core.tracing import Block, State
 from eigm.data.responses import Responses
-from eigm.inference.chains import on_every_core
 from eigm.inference.compiled import entry_point
+from eigm.inference.threads import in_threads
 
 
 def for_each_draw(function: Callable[[Any], Any], draws: Any, at_once: int) -> Any:
@@ -30,7 +29,7 @@ def for_each_draw(function: Callable[[Any], Any], draws: Any, at_once: int) -> A
         taken = np.minimum(np.arange(first, first + at_once), count - 1)
         return jax.device_get(function(jax.tree.map(lambda leaf: leaf[taken], draws)))
 
-    parts = [some(0), *on_every_core(some, range(at_once, count, at_once), Event())]
+    parts = list(in_threads(some, range(0, count, at_once)))
     return jax.tree.map(lambda *each: np.concatenate(each)[:count], *parts)
 
 

@@ -8,11 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from eigm.core.coordinates import Params
+from eigm.core.coordinates import POOL_PARTS, Params
 from eigm.core.density import Density
 from eigm.inference.slice import Block, SliceKernel, SliceState
-
-OWN = ("mean", "sd", "slope")
 
 
 class Pools(NamedTuple):
@@ -25,10 +23,10 @@ class Pools(NamedTuple):
     def of(cls, params: Params) -> Pools | None:
         """`None` unless some pool has a free parameter."""
         at, pool = params.named(np.arange(params.size)), np.full(params.size, -1, np.int32)
-        directions = np.zeros((len(OWN), params.size))
+        directions = np.zeros((len(POOL_PARTS), params.size))
         for number, name in enumerate(slot.name for slot in params.slots if slot.prior == "pooled"):
             pool[at[name]] = number
-            for direction, part in zip(directions, OWN, strict=True):
+            for direction, part in zip(directions, POOL_PARTS, strict=True):
                 if (own := at.get(f"{name}_{part}")) is not None:
                     pool[own], direction[own] = number, params.entries.step[own]
         return cls(pool, directions[directions.any(axis=1)]) if directions.any() else None

@@ -20,7 +20,8 @@ from eigm.core.params import Values, static
 from eigm.core.rows import Context
 from eigm.core.tracing import BLOCK_ANSWERS, Block
 from eigm.data.responses import Responses
-from eigm.inference.sharding import SPLIT, in_threads, map_blocks, mesh_for, put, reduce_blocks, sum_blocks
+from eigm.inference.sharding import SPLIT, map_blocks, mesh_for, put, reduce_blocks, sum_blocks
+from eigm.inference.threads import in_threads
 
 if TYPE_CHECKING:
     from eigm.core.model import Model

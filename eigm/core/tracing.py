@@ -16,7 +16,7 @@ from eigm.core.rows import Row, labels_in
 from eigm.data.lanes import WIDEST, Lanes, round_up
 from eigm.data.responses import Responses, pair_codes
 from eigm.inference.compiled import entry_point
-from eigm.inference.sharding import in_threads
+from eigm.inference.threads import in_threads
 from eigm.inference.work import working_on
 
 if TYPE_CHECKING:

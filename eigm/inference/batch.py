@@ -22,7 +22,8 @@ from jax.sharding import Mesh
 
 from eigm.inference import progress
 from eigm.inference.compiled import entry_point, without_collecting
-from eigm.inference.sharding import AXIS, SPLIT, cores, on_each_device, put
+from eigm.inference.sharding import AXIS, SPLIT, on_each_device, put
+from eigm.inference.threads import SECONDS_PER_WAIT, cores
 from eigm.inference.work import Effort, Work, current_work, platform, under_same_settings, work
 
 STACK_ON_CPU, STACK_ON_GPU = 32, 4096  # the most calls in a stack, for each device
@@ -31,7 +32,6 @@ IN_TURN = ("cpu",)  # platforms that take the calls of a stack one after another
 CPU_BYTES = 16 << 20  # of a stack's arguments
 WORKING_MEMORY = 60  # times the arguments' bytes, with a wide margin: five starts and their gradients
 MOST_PADDING = 4  # times a log's own bytes, to share another's shape
-SECONDS_PER_WAIT = 0.2
 
 
 class Kind(NamedTuple):

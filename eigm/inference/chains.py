@@ -5,11 +5,10 @@ fill the cores with no set-up, share their code, report progress and stop at Ctr
 """
 
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Callable
 from functools import partial
 from threading import Event
-from typing import Any, NamedTuple, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -23,12 +22,11 @@ from eigm.inference.compiled import entry_point
 from eigm.inference.methods import Sampling
 from eigm.inference.metric import Metric
 from eigm.inference.optimise import Loss, gradient_at, minimise
-from eigm.inference.sharding import cores
-from eigm.inference.work import in_float64, under_same_settings
+from eigm.inference.threads import in_threads
+from eigm.inference.work import in_float64
 
 Record = dict[str, Any]  # the position under "x", and the sampler's statistics
 Step = Callable[[Any, Any], tuple[Any, Record]]
-Result = TypeVar("Result")
 
 MOST_PER_CALL = 64
 SECONDS_PER_CALL = 0.2
@@ -54,24 +52,6 @@ class Sampler(Protocol):
         warming: bool,
     ) -> tuple[Any, list[Any]]:
         """A stage's tuning and each chain's first state, given any `states` that ended the stage before."""
-
-
-def on_every_core(function: Callable[[Any], Result], tasks: Iterable[Any], stop: Event) -> list[Result]:
-    """`function` of each task. On an error or Ctrl-C, `stop` is set and waiting tasks are dropped."""
-    pool = ThreadPoolExecutor(cores())
-    try:
-        futures = [pool.submit(under_same_settings(function), task) for task in tasks]
-        for future in futures:
-            # A wait without end is deaf to Ctrl-C on Windows.
-            while wait([future], SECONDS_PER_CALL).not_done:
-                pass
-            future.result()
-        return [future.result() for future in futures]
-    except BaseException:
-        stop.set()
-        raise
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 @partial(entry_point, static_argnums=0)
@@ -117,7 +97,7 @@ def _run_stage(
             count = min(max(fitting, 1), 4 * count, MOST_PER_CALL, left)
         return state, jax.tree.map(lambda *each: np.concatenate(each), *parts or [{}])
 
-    ends, records = zip(*on_every_core(run, states, stop), strict=True)
+    ends, records = zip(*in_threads(run, states, len(states), stop), strict=True)
     joined = jax.tree.map(lambda *each: np.stack(each), *records)
     return jax.device_get(list(ends)), thinned(joined, thin) | {"x": joined["x"]}
 

@@ -62,7 +62,8 @@ def _installation(platform: str) -> bytes:
 
 
 def path_for(signature: Any, platform: str) -> Path | None:
-    if folder is None:
+    # Code that came from JAX's cache is saved without its kernels, so where a user has set that up, it alone is used.
+    if folder is None or jax.config.values["jax_compilation_cache_dir"]:
         return None
     described = io.BytesIO()
     _Describer(described).dump(signature)

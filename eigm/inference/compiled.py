@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import copy_context
 from functools import partial, update_wrapper
@@ -14,7 +14,8 @@ import jax
 from jax.sharding import NamedSharding
 
 from eigm.inference import code_cache
-from eigm.inference.work import Effort, default_device, platform, under_same_settings, work, working_on
+from eigm.inference.threads import in_background
+from eigm.inference.work import Effort, default_device, platform, work, working_on
 
 # Wide vectors help every loop here, and YNNPACK's sums are several times slower than XLA's own along a short axis.
 _ALWAYS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
@@ -27,11 +28,11 @@ OPTIONS: dict[Effort, dict[str, Any]] = {
     "quick": _ALWAYS | _OLDER_EMITTERS | {_LEVEL: 1, _PIECES: 2},
     "plain": _ALWAYS | _OLDER_EMITTERS | {_LEVEL: 0, _PIECES: 1},
 }
+SETTINGS = jax.enable_x64, jax.default_matmul_precision, jax.default_prng_impl, jax.threefry_partitionable
 MAPPINGS, MOST_MAPPINGS, FULL = Path("/proc/self/maps"), Path("/proc/sys/vm/max_map_count"), 0.8
 
 _code: dict[Any, Future[jax.stages.Compiled]] = {}  # by the signature of a call
 _tracing = Lock()
-_compilers = ThreadPoolExecutor(4)
 
 
 class entry_point:
@@ -52,6 +53,8 @@ class entry_point:
 
     def run(self, effort: Effort, *args: Any) -> Any:
         """Call it outside any batch."""
+        if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+            return self.function(*args)
         code, upcoming = self._code_for(effort, args), work().upcoming
         while upcoming and not code.done():
             upcoming.pop()()
@@ -68,7 +71,7 @@ class entry_point:
         leaves, structure = jax.tree.flatten(self._numbers(args))
         places = tuple([leaf.sharding if getattr(leaf, "committed", False) else None for leaf in leaves])
         call = self, tuple(args[i] for i in self.static), structure, tuple(map(jax.typeof, leaves)), places
-        signature = *call, effort, jax.enable_x64.value, default_device()
+        signature = *call, effort, default_device(), *(setting.value for setting in SETTINGS)
         if (code := _usable(signature)) is None:
             with _tracing, without_collecting():
                 if (code := _usable(signature)) is None:  # else another thread came first
@@ -79,7 +82,7 @@ class entry_point:
     def _begin(self, effort: Effort, args: Any, signature: Any, devices: list[Any]) -> Future[Any]:
         path = code_cache.path_for(signature, platform())
         if path is not None and (kept := code_cache.read(path)) is not None:
-            return _compilers.submit(under_same_settings(code_cache.load), kept, devices)
+            return in_background(code_cache.load, kept, devices)
         lowered = self._jitted.lower(*args)
 
         def compile() -> jax.stages.Compiled:
@@ -88,7 +91,7 @@ class entry_point:
                 code_cache.save(path, code)
             return code
 
-        return _compilers.submit(under_same_settings(compile))
+        return in_background(compile)
 
 
 def _usable(signature: Any) -> Future[jax.stages.Compiled] | None:

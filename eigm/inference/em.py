@@ -16,12 +16,13 @@ import numpy as np
 from eigm.inference import progress
 from eigm.inference.compiled import entry_point
 from eigm.inference.optimise import Loss, Solution
-from eigm.inference.search import begin, descend
+from eigm.inference.search import Search, descend
 
 # (x, data) -> the expected complete-data loss as a function of x, with the expectation taken at this x.
 Surrogate = Callable[[jax.Array, Any], Callable[[jax.Array], jax.Array]]
 
 M_STEP_EVALUATIONS = 4
+MOST_TO_MOVE = 40  # evaluations, where the M-step's first line search needs more
 MEMORY = 20
 LEAPS = (1.0, 0.3)  # shares of the accelerated step that are tried, before EM's own
 
@@ -37,8 +38,12 @@ class Point(NamedTuple):
 def _em_step(loss: Loss, surrogate: Surrogate, data: Any, x: Any, limit: Any, highest: Any) -> Point:
     """An M-step need only lower its loss for the whole to fall. It is skipped if the loss is above `highest`."""
     value, gradient = jax.value_and_grad(loss)(x, data)
-    evaluations = jnp.where(value <= highest, M_STEP_EVALUATIONS, 0)
-    return Point(x, value, gradient, descend(surrogate(x, data), begin(x), limit, 0.0, evaluations).x - x)
+
+    def goes_on(search: Search) -> jax.Array:
+        enough = jnp.where((search.x == x).all(), MOST_TO_MOVE, M_STEP_EVALUATIONS)
+        return (value <= highest) & (search.evaluations < enough)
+
+    return Point(x, value, gradient, descend(surrogate(x, data), x, limit, goes_on).x - x)
 
 
 def _accelerated(point: Point, changes: Sequence[Point]) -> np.ndarray:
@@ -66,12 +71,14 @@ def expectation_maximisation(
         leap = _accelerated(point, changes)
         leap = leap / max(np.max(np.abs(leap) / limit), 1)
         gain = -point.gradient @ leap / 2
-        for share in LEAPS if changes and gain > 0 else ():
+        for share in LEAPS[: max_steps - steps - 1] if changes and gain > 0 else ():
             reached, steps = step(point.x + share * leap, point.loss), steps + 1
             if reached.loss <= point.loss:
                 break
         else:
             reached, steps = step(point.x + point.move, np.inf), steps + 1
+        if not np.isfinite(reached.loss):
+            break
         change = Point(*(new - old for new, old in zip(reached, point, strict=True)))
         if change.x @ change.gradient > 0:
             changes.append(change)

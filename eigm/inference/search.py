@@ -108,12 +108,12 @@ def absorb(search: Search, loss: jax.Array, gradient: jax.Array, limit: jax.Arra
 
 
 def descend(
-    loss: Callable[[jax.Array], jax.Array], search: Search, limit: Any, tolerance: Any, until: Any
+    loss: Callable[[jax.Array], jax.Array], x: jax.Array, limit: Any, goes_on: Callable[[Search], Any]
 ) -> Search:
-    """Advance a search until it stops or has made `until` evaluations."""
+    """Search from `x` for as long as `goes_on`, or until no gain is left."""
 
     def evaluate(search: Search) -> Search:
         value, gradient = jax.value_and_grad(loss)(search.x + search.step * search.direction)
-        return absorb(search, value, gradient, limit, tolerance)
+        return absorb(search, value, gradient, limit, 0.0)
 
-    return lax.while_loop(lambda s: (s.status == RUNNING) & (s.evaluations < until), evaluate, search)
+    return lax.while_loop(lambda search: (search.status == RUNNING) & goes_on(search), evaluate, begin(x))

@@ -1,15 +1,11 @@
-"""Work on a stack of blocks, spread over cores, devices and processes.
+"""Work on a stack of blocks, spread over devices and processes.
 
 Each device of a mesh holds an equal run of the blocks, and a copy of everything else. Without a mesh, one
 device takes the blocks in turn. A function of a block must get its arrays as arguments, not from a closure.
 """
 
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
 from functools import cache, partial
-from itertools import islice
 from typing import Any
 
 import jax
@@ -21,16 +17,11 @@ from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxlib import xla_client
 
-from eigm.inference.work import under_same_settings
+from eigm.inference.threads import cores
+from eigm.inference.work import platform
 
 AXIS = "blocks"
 COPIED, SPLIT = PartitionSpec(), PartitionSpec(AXIS)
-MOST_THREADS = 8  # each holds a block's temporaries
-
-
-def cores() -> int:
-    """How many cores this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def local_devices() -> list[Any]:
@@ -39,7 +30,7 @@ def local_devices() -> list[Any]:
     Where JAX sees the CPU as one device, there is one for each core instead.
     """
     chosen = jax.default_device.value
-    devices = jax.local_devices(backend=getattr(chosen, "platform", chosen))
+    devices = jax.local_devices(backend=platform())
     if len(devices) == 1 and devices[0].platform == "cpu" and cores() > 1:
         return _cpu_devices(cores())
     return [chosen] if hasattr(chosen, "platform") else devices
@@ -61,10 +52,7 @@ def mesh_for(blocks: int) -> Mesh | None:
 
 def mesh_of_all_processes() -> Mesh:
     """Every process's devices on the default platform, process by process."""
-    chosen = jax.default_device.value
-    devices = sorted(
-        jax.devices(getattr(chosen, "platform", chosen)), key=lambda device: device.process_index
-    )
+    devices = sorted(jax.devices(platform()), key=lambda device: device.process_index)
     return Mesh(np.array(devices), (AXIS,))
 
 
@@ -95,27 +83,6 @@ def put(tree: Any, mesh: Mesh | None, spec: PartitionSpec = COPIED) -> Any:
         return jax.make_array_from_callback(np.shape(leaf), sharding, np.asarray(leaf).__getitem__)
 
     return jax.tree.map(placed, tree)
-
-
-def in_threads(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-    """`map` on all cores, a few items ahead of the reader, under the caller's JAX settings."""
-    items, workers = iter(items), min(cores(), MOST_THREADS)
-    work = under_same_settings(function)
-    first = list(islice(items, 2))
-    if len(first) < 2 or workers == 1:
-        while first:
-            yield function(first.pop(0))
-        yield from map(function, items)
-        return
-    with ThreadPoolExecutor(workers) as pool:
-        begun: deque[Future[Any]] = deque(pool.submit(work, item) for item in first)
-        del first
-        for item in items:
-            begun.append(pool.submit(work, item))
-            if len(begun) > workers:
-                yield begun.popleft().result()
-        while begun:
-            yield begun.popleft().result()
 
 
 def _count(blocks: Any) -> int:

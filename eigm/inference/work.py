@@ -75,11 +75,12 @@ def in_float64(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
 
 
 def under_same_settings(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """`function` for another thread, with this thread's precision and device."""
+    """`function` for another thread, with this thread's precision, device and work."""
     precise, device = jax.enable_x64.value, jax.default_device.value
+    facts = work()._replace(batch=None, upcoming=None)._asdict()
 
     def elsewhere(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        with jax.enable_x64(precise), jax.default_device(device):
+        with jax.enable_x64(precise), jax.default_device(device), working_on(**facts):
             return function(*args, **kwargs)
 
     return elsewhere

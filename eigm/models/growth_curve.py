@@ -24,7 +24,8 @@ from eigm.inference import local
 from eigm.inference.compiled import entry_point
 from eigm.inference.logistic import log_bernoulli, log_bernoulli_of
 from eigm.inference.methods import MAP, PointEstimate
-from eigm.inference.sharding import add_blocks, in_threads, mesh_for, put_own
+from eigm.inference.sharding import add_blocks, mesh_for, put_own
+from eigm.inference.threads import in_threads
 from eigm.models.iterations import ByIteration
 from eigm.models.ranks import Knots, Quantile, rank_blocks
 

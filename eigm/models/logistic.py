@@ -141,9 +141,7 @@ class Logistic(Model):
     def search_starts(self, problem: Problem, method: PointEstimate, seed: int) -> Start | None:
         return logistic_hessian.search(problem, method)
 
-    def variances(self, problem: Problem, on_device: Problem, x: np.ndarray) -> Values | None:
-        """From the exact Hessian, which is cheap here, in place of differences of gradients."""
-        return logistic_hessian.variances(problem, on_device, x)
+    variances = staticmethod(logistic_hessian.variances)
 
     # The step.
 

@@ -13,7 +13,7 @@ from jax import lax
 
 from eigm.data.lanes import pad, round_up
 from eigm.data.processes import Processes
-from eigm.inference.sharding import in_threads
+from eigm.inference.threads import in_threads
 
 Quantile = Callable[[np.ndarray], np.ndarray]
 
