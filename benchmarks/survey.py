@@ -33,7 +33,7 @@ SHORT_RUNS = {
     "nuts": eigm.NUTS(chains=2, warmup=20, draws=20, max_tree_depth=5),
     "slice": eigm.Slice(chains=2, warmup=20, draws=20),
 }
-PATIENCE = 180
+PATIENCE = 300
 
 
 def log_of(shape):

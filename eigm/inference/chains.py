@@ -189,11 +189,13 @@ class Chains:
     def _learn(self, metric: Metric, draws: np.ndarray) -> tuple[Metric, np.ndarray]:
         """Better coordinates, their metric, and a share of the draws in them, which ends as `draws` do."""
         chains, length, size = draws.shape
-        before = draws[:, :: -max(chains * length // MOST_TUNING_DRAWS, 1)][:, ::-1].reshape(-1, size)
+        wanted = metrics.affordable(MOST_TUNING_DRAWS, size)
+        before = draws[:, :: -max(chains * length // wanted, 1)][:, ::-1].reshape(-1, size)
         data, after = self.target.reparametrise(self.target.data, before)
         self.target = self.target._replace(data=data)
         metric = metric._replace(
             scale=metric.scale * (after.std(axis=0) + 1e-9) / (before.std(axis=0) + 1e-9)
         )
         metric = metrics.from_draws(after, np.array([self.target.gradient(x) for x in after]), metric)
-        return metric.strongest(min(size, metrics.MOST_PROBES)), after.reshape(chains, -1, size)
+        rank = min(size, metrics.affordable(metrics.MOST_PROBES, size))
+        return metric.strongest(rank), after.reshape(chains, -1, size)

@@ -17,6 +17,12 @@ LARGEST_EXACT = 1000  # up to this size the whole Hessian is taken, at one gradi
 MOST_PROBES = 400  # gradients spent on a larger one
 FLATTEST = 2e-3  # the least curvature believed at the mode, where 1 is typical
 PRIOR_DRAWS = 10  # what the previous metric is worth against new draws
+LARGEST_IN_FULL = 25_000  # coordinates
+
+
+def affordable(count: int, size: int) -> int:
+    """How many vectors of `size` to work with, of a wanted `count`, lest they cost far more than the gradients."""
+    return max(count * LARGEST_IN_FULL // max(size, LARGEST_IN_FULL), count // 16)
 
 
 class Metric(NamedTuple):
@@ -75,7 +81,7 @@ def from_curvature(gradient: Gradient, mode: np.ndarray, rng: np.random.Generato
 
 def _from_probes(gradient: Gradient, mode: np.ndarray, rng: np.random.Generator) -> Metric:
     """The same within the subspace in which Lanczos's iteration finds the extremes."""
-    basis = np.zeros((min(len(mode), MOST_PROBES), len(mode)))
+    basis = np.zeros((affordable(MOST_PROBES, len(mode)), len(mode)))
     products, at_mode, probe = np.zeros_like(basis), gradient(mode), rng.normal(size=len(mode))
     for i in range(len(basis)):
         probe = probe + 1e-4 * rng.normal(size=len(mode))  # so that repeated eigenvalues do not end it

@@ -12,7 +12,7 @@ from numpyro.infer.util import ParamInfo
 
 from eigm.inference.chains import Record, Target
 from eigm.inference.methods import NUTS
-from eigm.inference.metric import Metric
+from eigm.inference.metric import Metric, affordable
 from eigm.inference.optimise import Loss, minimise
 
 MOST_AXES = 256  # each costs four products with the position at every step
@@ -89,7 +89,7 @@ class NoUTurn:
         warming: bool,
     ) -> tuple[Any, list[Chain]]:
         size = positions.shape[1]
-        metric = metric.strongest(min(size, MOST_AXES, max(size // 8, 32)))
+        metric = metric.strongest(min(size, affordable(MOST_AXES, size), max(size // 8, 32)))
         # The chains pool their step sizes, since one alone may have tuned itself to an easy region.
         log_step = np.mean([chain.averaging[1] for chain in states] if states else np.log(FIRST_STEP))
         # On a standard normal the careful step is about size ** -0.25. One nearly as long has met no wall or funnel.
