@@ -125,7 +125,7 @@ def test_a_large_logs_knots_are_few_and_nearly_exact(shape):
         (eigm.EloGrowth(), eigm.MAP(optimizer=optax.lbfgs()), lambda: growth(40, 12, dropout=0.1)),
         (
             eigm.BKT(),
-            "em",
+            eigm.EM(tolerance=1e-13),
             lambda: mastery_log().assign(correct=lambda f: f["correct"].mask(f.index == 2800, 0.5)),
         ),
     ],
