@@ -46,6 +46,8 @@ CASES = [
         (Side("plain NumPyro", "plain_numpyro:glmm", {"iterations": 1000}, target=3, rounds=2),),
         3,
     ),
-    Case("bayes-statics-nuts", statics, to_the_end("nuts", warmup=200, draws=500), rounds=1),
+    Case(
+        "bayes-statics-nuts", statics, to_the_end("nuts", warmup=200, draws=500, target_accept=0.95), rounds=1
+    ),
     Case("bayes-statics-slice", statics, to_the_end("slice", warmup=200, draws=1500), rounds=1),
 ]

@@ -92,8 +92,8 @@ class NUTS(Sampling):
 
     Attributes:
         target_accept: The acceptance rate that sets the step size. Nearer 1 is slower, and diverges less.
-            `None` is 0.95, or 0.85 if the warm-up finds a large posterior to be nearly normal. With `draws=None`
-            too, a small log's run that diverges starts again with shorter steps.
+            `None` is 0.95, or for a large posterior 0.97 unless the warm-up finds it nearly normal, and then 0.85.
+            With `draws=None` too, a small log's run that diverges starts again with shorter steps.
         max_tree_depth: An iteration takes fewer than `2 ** max_tree_depth` steps.
     """
 

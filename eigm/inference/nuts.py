@@ -16,8 +16,9 @@ from eigm.inference.metric import Metric, affordable
 from eigm.inference.optimise import Loss, minimise
 
 MOST_AXES = 256  # each costs four products with the position at every step
-CAREFUL_ACCEPT, BOLD_ACCEPT = 0.95, 0.85
-FEWEST_FOR_BOLD = 256  # coordinates
+# A small posterior takes the first. A large one is either nearly normal, or has many skills' tails to diverge in.
+CAREFUL_ACCEPT, BOLD_ACCEPT, WARY_ACCEPT = 0.95, 0.85, 0.97
+FEWEST_IN_LARGE = 256  # coordinates
 FIRST_STEP = 0.25
 SHORTER = 0.6  # the step after a divergence, as a share of the last
 FIRST_DEPTH = 5  # of trees in the first stage, whose metric is too rough for long paths to pay
@@ -93,8 +94,9 @@ class NoUTurn:
         # The chains pool their step sizes, since one alone may have tuned itself to an easy region.
         log_step = np.mean([chain.averaging[1] for chain in states] if states else np.log(FIRST_STEP))
         # On a standard normal the careful step is about size ** -0.25. One nearly as long has met no wall or funnel.
-        normal = bool(states) and size >= FEWEST_FOR_BOLD and np.exp(log_step) > 0.75 * size**-0.25
-        target_accept = self.method.target_accept or (BOLD_ACCEPT if normal else CAREFUL_ACCEPT)
+        normal = bool(states) and np.exp(log_step) > 0.75 * size**-0.25
+        usual = CAREFUL_ACCEPT if size < FEWEST_IN_LARGE else BOLD_ACCEPT if normal else WARY_ACCEPT
+        target_accept = self.method.target_accept or usual
         zero = np.zeros(())
         averaging = zero, zero, zero, np.zeros((), int), log_step
 
