@@ -13,6 +13,10 @@ from eigm.inference import code_cache, compiled
 from eigm.inference.work import working_on
 from tests.variants import sample_log
 
+IN_BLOCKS = (
+    "from eigm.core import problem; from eigm.inference import sharding; "
+    "problem.BLOCK_ANSWERS = 200; sharding.cores = lambda: 2"
+)
 traces = []
 
 
@@ -153,6 +157,7 @@ def test_what_is_compiled_ahead_is_what_the_fit_then_calls(model, method, monkey
     "command",
     [
         "fit log.csv --model bkt -o fit.eigm",
+        "fit log.csv --model kt-irt --method ml -o in-blocks.eigm",
         "fit log.csv --model rasch --method slice -o fit.eigm",
         "compare log.csv --models elo,pfa --folds 8",
     ],
@@ -162,6 +167,8 @@ def test_a_command_run_again_compiles_none_of_its_own_code_and_says_the_same(com
     program = (
         "import sys, jax; jax.config.update('jax_log_compiles', True); from eigm.cli.main import main; main()"
     )
+    if "in-blocks" in command:  # on several devices, as a large log is
+        program = f"{IN_BLOCKS}; {program}"
     first, second = (
         subprocess.run(
             [sys.executable, "-c", program, *command.split()],

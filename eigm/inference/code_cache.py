@@ -79,14 +79,15 @@ def read(path: Path) -> bytes | None:
         return None
 
 
-def load(content: bytes, devices: list[Any]) -> jax.stages.Compiled:
-    code, arguments, results = pickle.loads(content)
+def load(content: bytes, numbers: list[Any], devices: list[Any]) -> jax.stages.Compiled:
+    """The code for a call with these arguments. Their structure is not saved, since it may hold devices."""
+    (code, results), arguments = pickle.loads(content), jax.tree.structure((tuple(numbers), {}))
     return serialize_executable.deserialize_and_load(code, arguments, results, devices[0].client, devices)
 
 
 def save(path: Path, code: jax.stages.Compiled) -> None:
     """Keep the code, and drop what has gone unused the longest."""
-    content = zlib.compress(pickle.dumps(serialize_executable.serialize(code)), 1)
+    content = zlib.compress(pickle.dumps(serialize_executable.serialize(code)[::2]), 1)
     with suppress(
         OSError
     ):  # a folder that is full or closed, or another run's tidying: the cache only saves time

@@ -82,7 +82,7 @@ class entry_point:
     def _begin(self, effort: Effort, args: Any, signature: Any, devices: list[Any]) -> Future[Any]:
         path = code_cache.path_for(signature, platform())
         if path is not None and (kept := code_cache.read(path)) is not None:
-            return in_background(code_cache.load, kept, devices)
+            return in_background(code_cache.load, kept, self._numbers(args), devices)
         lowered = self._jitted.lower(*args)
 
         def compile() -> jax.stages.Compiled:
