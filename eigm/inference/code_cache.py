@@ -88,9 +88,8 @@ def load(content: bytes, numbers: list[Any], devices: list[Any]) -> jax.stages.C
 def save(path: Path, code: jax.stages.Compiled) -> None:
     """Keep the code, and drop what has gone unused the longest."""
     content = zlib.compress(pickle.dumps(serialize_executable.serialize(code)[::2]), 1)
-    with suppress(
-        OSError
-    ):  # a folder that is full or closed, or another run's tidying: the cache only saves time
+    # The folder may be full or closed, or another run may be tidying it. The cache only saves time.
+    with suppress(OSError):
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent, suffix=SUFFIX, delete=False) as file:
             file.write(content)

@@ -17,7 +17,7 @@ from eigm.core.model import Model, numbered_learners
 from eigm.core.params import Normal, Param, Values
 from eigm.core.rows import Context, Input, Row, encode, labels_in, numbers_in
 from eigm.core.tracing import Block, State, advance
-from eigm.data.responses import Responses, earlier_alike, stable_order
+from eigm.data.responses import Responses, earlier_alike, places_in_runs, stable_order
 from eigm.inference.compiled import entry_point
 from eigm.inference.forward import in_forward_mode
 from eigm.inference.logistic import log_bernoulli_of
@@ -132,11 +132,10 @@ class Elo(Model):
         if "item" not in context.labels:
             return super().pack(log, context)
         row = encode(log, self.inputs(context), context)
-        lanes, earlier = waves(log, row["item"]), np.empty((log.size, 2), np.int32)
+        lanes, of_item = waves(log, row["item"]), np.empty(log.size, np.int64)
         order = stable_order(lanes.cell)
-        earlier[order] = np.stack(
-            [earlier_alike(each[order]) for each in (log.learner.codes, row["item"])], 1
-        )
+        of_item[order] = earlier_alike(row["item"][order])
+        earlier = np.stack([places_in_runs(log.lengths), of_item], axis=1).astype(np.int32)
         cells = {
             "row": row,
             "y": log.correct,
