@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from eigm.core.shards import shard as shard
     from eigm.core.tracker import Tracker as Tracker
     from eigm.data import simulate as simulate
-    from eigm.data.read import read as read
+    from eigm.data.read.pipeline import read as read
     from eigm.data.responses import Responses as Responses
     from eigm.evaluation import diagnostics as diagnostics
     from eigm.evaluation import metrics as metrics
@@ -53,7 +53,7 @@ _MODULES = {
     "diagnostics": "evaluation.diagnostics",
 }
 _HOMES = {
-    "read": "data.read",
+    "read": "data.read.pipeline",
     "Responses": "data.responses",
     "MAP": "inference.methods",
     "ML": "inference.methods",

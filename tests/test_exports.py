@@ -11,7 +11,7 @@ import pytest
 
 import eigm
 from eigm import DataError
-from eigm.data.output import write_table
+from eigm.data.write.tables import write_table
 
 
 def records(path):

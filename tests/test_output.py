@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from python_calamine import CalamineWorkbook
 
 import eigm
-from eigm.data.output import replacing, write_table
+from eigm.data.write.tables import replacing, write_table
 
 RISKY = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "{=A1}", "'=1+1", "https://example.com", "007", "-5"]
 SUFFIXES = [".csv", ".tsv", ".csv.gz", ".parquet", ".xlsx"]
@@ -104,7 +104,7 @@ def test_a_process_killed_while_writing_leaves_the_old_file(tmp_path):
     path = tmp_path / "out"
     path.write_text("old")
     script = (
-        "import sys; from eigm.data.output import replacing\n"
+        "import sys; from eigm.data.write.tables import replacing\n"
         "with replacing(sys.argv[1]) as file:\n"
         "    file.write(b'new'); file.flush(); print('half', flush=True); input()"
     )

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 
 import eigm
 from eigm import DataError
-from eigm.data import cells, threads
+from eigm.data import threads
+from eigm.data.columns import cells
 
 
 def table(**columns):

@@ -21,7 +21,9 @@ from hypothesis import strategies as st
 
 import eigm
 from eigm import DataError
-from eigm.data import cells, coded, delimited, limits, parquet, pieces, responses, streams
+from eigm.data import limits, responses
+from eigm.data.columns import cells, coded
+from eigm.data.read.files import delimited, parquet, pieces, streams
 
 HEADER = ["learner", "item", "skill", "correct", "difficulty", "time", "seconds"]
 LABELS = st.sampled_from(

@@ -10,7 +10,9 @@ from typer.testing import CliRunner
 import eigm
 from eigm.cli.main import app
 from eigm.core import tracing
-from eigm.data import coded, pieces, streaming
+from eigm.data.columns import coded
+from eigm.data.read.files import pieces
+from eigm.data.write import streaming
 from tests.test_conformance import fitted
 from tests.variants import sample_log
 

@@ -17,7 +17,7 @@ from eigm.core.model import Model
 from eigm.core.tracing import BLOCK_ANSWERS
 from eigm.data.groups import by_group
 from eigm.data.processes import Processes
-from eigm.data.read import read
+from eigm.data.read.pipeline import read
 from eigm.data.responses import Responses
 from eigm.errors import BatchWarning, BoundaryWarning, ConvergenceWarning, DataError, listed
 from eigm.inference import progress

@@ -40,7 +40,7 @@ def compare(
     read: Any,
 ) -> None:
     """Fit several models to the same rows, and score them on the same held-out answers."""
-    from eigm.data.output import write_table
+    from eigm.data.write.tables import write_table
     from eigm.evaluation import comparison
 
     for path in (report, output):

@@ -66,7 +66,7 @@ def fit(
 def _save_groups(fits: dict[str, Any], folder: Path) -> None:
     import pandas as pd
 
-    from eigm.data.output import write_table
+    from eigm.data.write.tables import write_table
 
     folder.mkdir(exist_ok=True)
     rows, digits = [], len(str(len(fits)))

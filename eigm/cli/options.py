@@ -58,7 +58,7 @@ def reads_a_log(command: Callable[..., None]) -> Callable[..., None]:
                 check_output(given.get(name), [flags["difficulties"]])
 
         def read_files(files: list[Path]) -> Any:
-            from eigm.data.read import read
+            from eigm.data.read.pipeline import read
 
             log = read(files[0] if len(files) == 1 else files, **flags)
             say(f"read {log!r}")

@@ -51,8 +51,8 @@ def trace(
 
 def _write_as_traced(fitted: Any, log: Any, earlier: Any, smooth: bool, output: Path | None) -> None:
     from eigm.core.tracing import each_block
-    from eigm.data.output import write_parts
-    from eigm.data.streaming import rows_with_results
+    from eigm.data.write.streaming import rows_with_results
+    from eigm.data.write.tables import write_parts
     from eigm.inference import progress
 
     whole = log if earlier is None else log.after(earlier)
@@ -72,7 +72,7 @@ def _write_as_traced(fitted: Any, log: Any, earlier: Any, smooth: bool, output: 
 
 
 def write(table: Any, output: Path | None) -> None:
-    from eigm.data.output import write_table
+    from eigm.data.write.tables import write_table
 
     write_table(table, output)
     _say_written(len(table), output)

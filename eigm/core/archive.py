@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from eigm.data.output import replacing
+from eigm.data.write.tables import replacing
 from eigm.errors import DataError
 
 FORMAT_VERSION = 1

@@ -19,7 +19,7 @@ from eigm.core.rows import Context, encode
 from eigm.core.settings import decode_setting, encode_setting
 from eigm.core.summary import Summary, headline, summarise
 from eigm.data.lanes import round_up
-from eigm.data.read import Source, read
+from eigm.data.read.pipeline import Source, read
 from eigm.data.responses import Responses, check_alike
 from eigm.errors import BoundaryWarning, ConvergenceWarning, DataError
 from eigm.inference.devices import computing_on

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from pandas.api.types import is_list_like
 
 from eigm.core.rows import Context, Input, key_of
-from eigm.data import cells
-from eigm.data.bank import LARGEST_USUAL_LOGIT
+from eigm.data.columns import cells
 from eigm.data.labels import label_text, skill_components, skill_text
 from eigm.data.lanes import round_up
+from eigm.data.read.bank import LARGEST_USUAL_LOGIT
 from eigm.data.responses import KEYS, check_alike
 from eigm.data.roles import REQUIRED, candidates, plain
 from eigm.errors import DataError, listed

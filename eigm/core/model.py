@@ -26,7 +26,7 @@ from eigm.core.settings import encode_setting, show_setting
 from eigm.core.shards import Shard, fitting
 from eigm.core.tracing import Block, State
 from eigm.data.lanes import pad, round_up
-from eigm.data.read import Source, read
+from eigm.data.read.pipeline import Source, read
 from eigm.data.responses import Responses
 from eigm.inference import progress
 from eigm.inference.devices import computing_on, dtype_name

@@ -11,7 +11,7 @@ from eigm.core.coordinates import Params
 from eigm.core.fit import Fit, padded_draws
 from eigm.core.pointwise import by_learner, replicate
 from eigm.core.problem import Problem, packed
-from eigm.data.read import Source, read
+from eigm.data.read.pipeline import Source, read
 from eigm.data.responses import Responses
 from eigm.errors import DataError
 from eigm.inference.work import in_float64

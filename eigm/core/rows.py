@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from eigm.data import cells
+from eigm.data.columns import cells
 from eigm.data.labels import Labels
 from eigm.data.responses import LABEL_ROLES, Responses
 from eigm.data.roles import ROLES, plain

@@ -13,7 +13,7 @@ import pandas as pd
 
 from eigm.data.labels import Labels
 from eigm.data.processes import ALONE, Processes
-from eigm.data.read import Source, read
+from eigm.data.read.pipeline import Source, read
 from eigm.data.responses import Responses
 from eigm.errors import DataError, listed
 from eigm.inference.methods import Method, PointEstimate

@@ -26,7 +26,7 @@ from eigm.core.slots import Layout
 from eigm.core.steps import NOT_FINITE, Advance, Step
 from eigm.core.store import SHARED, Store, key_for
 from eigm.data.lanes import Lanes
-from eigm.data.read import Source, read
+from eigm.data.read.pipeline import Source, read
 from eigm.data.responses import Responses
 from eigm.errors import DataError
 from eigm.inference.work import in_float64

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from eigm.data.coded import rows_of
+from eigm.data.columns.coded import rows_of
 from eigm.data.labels import Labels
-from eigm.data.repeats import merge_repeated_rows
+from eigm.data.read.repeats import merge_repeated_rows
 from eigm.data.responses import Responses, stable_order
 from eigm.data.roles import LABEL_ROLES, ROLES, called, find_column
 from eigm.errors import DataError

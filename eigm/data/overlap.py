@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from eigm.data.cells import row_name
+from eigm.data.columns.cells import row_name
 from eigm.errors import DataError
 
 if TYPE_CHECKING:

@@ -11,13 +11,13 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from eigm.data import coded
+from eigm.data.columns import coded
 from eigm.data.labels import Labels
 from eigm.data.overlap import check_one_sequence
 from eigm.data.processes import ALONE, Processes
+from eigm.data.read.table import counted, with_distinct_headers
 from eigm.data.roles import LABEL_ROLES as LABEL_ROLES
 from eigm.data.roles import ROLES, find_column
-from eigm.data.tables import counted, with_distinct_headers
 from eigm.data.threads import each_column
 from eigm.errors import DataError
 

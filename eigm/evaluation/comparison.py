@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from eigm.core.fit import Fit
-from eigm.data import cells
-from eigm.data.read import Source, read
+from eigm.data.columns import cells
+from eigm.data.read.pipeline import Source, read
 from eigm.data.responses import Responses
 from eigm.errors import DataError
 from eigm.evaluation import metrics

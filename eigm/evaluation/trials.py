@@ -16,7 +16,7 @@ from eigm.api.models import MODELS, model_class
 from eigm.core.fit import Fit
 from eigm.core.model import Model
 from eigm.data.labels import Labels
-from eigm.data.read import read
+from eigm.data.read.pipeline import read
 from eigm.data.responses import Responses
 from eigm.errors import DataError, listed
 from eigm.inference.methods import METHODS, Method, as_method

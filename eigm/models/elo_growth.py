@@ -20,7 +20,7 @@ from eigm.core.params import Normal, Values
 from eigm.core.rows import Context, Input, Row, encode
 from eigm.core.settings import encode_setting, scipy_distribution
 from eigm.core.tracing import State
-from eigm.data.read import Source, read
+from eigm.data.read.pipeline import Source, read
 from eigm.data.responses import Responses
 from eigm.errors import listed
 from eigm.inference import local

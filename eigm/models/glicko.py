@@ -15,7 +15,7 @@ from eigm.core.model import Model
 from eigm.core.params import Normal, Param, Values
 from eigm.core.rows import Context, Input, Row
 from eigm.core.tracing import Block, State
-from eigm.data import cells
+from eigm.data.columns import cells
 from eigm.data.responses import Responses
 from eigm.inference.forward import in_forward_mode
 from eigm.models import items

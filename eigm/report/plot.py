@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
 from eigm.core.fit import Fit
-from eigm.data import cells
+from eigm.data.columns import cells
 from eigm.data.labels import label_text, skill_text
-from eigm.data.read import Source, read
+from eigm.data.read.pipeline import Source, read
 from eigm.errors import DataError, listed
 from eigm.evaluation import diagnostics
 from eigm.evaluation.comparison import Comparison

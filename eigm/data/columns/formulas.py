@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from eigm.data import coded
+from eigm.data.columns import coded
 
 # What a spreadsheet would run. Apostrophes already there count, so that the escape can be undone.
 _FORMULA = r"'*(?:\s*[=+\-@]|[\t\r])"

@@ -18,10 +18,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from eigm.data import cells, coded
-from eigm.data.formulas import escaped
+from eigm.data.columns import cells, coded
+from eigm.data.columns.formulas import escaped
+from eigm.data.read.table import with_distinct_headers
 from eigm.data.roles import LABEL_ROLES, candidates
-from eigm.data.tables import with_distinct_headers
 from eigm.data.threads import each_column
 
 SHEET_ROWS, SHEET_COLUMNS, CELL_LETTERS = 1_048_576, 16_384, 32_767

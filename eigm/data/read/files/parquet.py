@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from eigm.data import limits
-from eigm.data.pieces import joined_chunks
+from eigm.data.read.files.pieces import joined_chunks
+from eigm.data.read.files.streams import Bytes, release
 from eigm.data.roles import candidates
-from eigm.data.streams import Bytes, release
 from eigm.errors import DataError
 
 SIGNATURE = b"PAR1"

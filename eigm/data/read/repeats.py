@@ -7,8 +7,8 @@ import pandas as pd
 
 from eigm.data.labels import SKILL_JOINER, Labels, skill_text
 from eigm.data.overlap import tied
+from eigm.data.read.table import counted
 from eigm.data.responses import Responses, pair_codes
-from eigm.data.tables import counted
 
 STRAY_CONFLICTS = 0.25  # of the conflicts that independent answers would have
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from eigm.data import cells
-from eigm.data.files import load, naming_source
+from eigm.data.columns import cells
 from eigm.data.labels import Labels
+from eigm.data.read.files.sources import load, naming_source
+from eigm.data.read.table import Choices, counted
 from eigm.data.responses import Responses
 from eigm.data.roles import assign_roles, candidates
-from eigm.data.tables import Choices, counted
 from eigm.errors import DataError, listed
 
 ELO_CENTRE = 1500

@@ -12,19 +12,20 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from eigm.data import cells, coded, limits
-from eigm.data.bank import logits, with_bank
-from eigm.data.exports import platform_of
-from eigm.data.files import load, naming_source, source_name
+from eigm.data import limits
+from eigm.data.columns import cells, coded
 from eigm.data.labels import Labels, label_text, skill_text
 from eigm.data.overlap import check_one_sequence
-from eigm.data.repeats import merge_repeated_rows
+from eigm.data.read.bank import logits, with_bank
+from eigm.data.read.files.sources import load, naming_source, source_name
+from eigm.data.read.files.streams import STANDARD_INPUT
+from eigm.data.read.layouts.datashop import platform_of
+from eigm.data.read.layouts.gradebook import from_matrix, may_be_matrix
+from eigm.data.read.repeats import merge_repeated_rows
+from eigm.data.read.table import Choices, Table, counted
 from eigm.data.responses import KEYS, Responses, joined, pair_codes, put_in_order
 from eigm.data.roles import REQUIRED, assign_roles, candidates
-from eigm.data.streams import STANDARD_INPUT
-from eigm.data.tables import Choices, Table, counted
 from eigm.data.threads import each_column
-from eigm.data.wide import from_matrix, may_be_matrix
 from eigm.errors import DataError
 
 LARGEST_EXACT = 2**53

@@ -8,10 +8,11 @@ from fnmatch import fnmatchcase
 import numpy as np
 import pandas as pd
 
-from eigm.data import cells, limits
+from eigm.data import limits
+from eigm.data.columns import cells
 from eigm.data.labels import Labels, label_text
+from eigm.data.read.table import Choices, Table, counted
 from eigm.data.roles import assign_roles, called, candidates, find_column, plain
-from eigm.data.tables import Choices, Table, counted
 from eigm.errors import DataError, listed
 
 TOTALS = frozenset({"score", "result"})  # in a log, these are the outcome

@@ -8,11 +8,11 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
-from eigm.data import cells
+from eigm.data.columns import cells
 from eigm.data.labels import SKILL_JOINER, Labels
+from eigm.data.read.layouts.gradebook import stacked
+from eigm.data.read.table import Choices, Table, counted
 from eigm.data.roles import assign_roles, called, find_column, plain
-from eigm.data.tables import Choices, Table, counted
-from eigm.data.wide import stacked
 from eigm.errors import DataError, listed
 
 DATASHOP_OUTCOMES = ("First Attempt", "Correct First Attempt", "Outcome")

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from eigm.data import coded, dates
+from eigm.data.columns import coded, dates
 from eigm.data.labels import Labels
 from eigm.errors import DataError, listed
 

@@ -15,8 +15,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from eigm.data import cells, coded, limits
-from eigm.data.streams import Bytes, count_lines, release
+from eigm.data import limits
+from eigm.data.columns import cells, coded
+from eigm.data.read.files.streams import Bytes, count_lines, release
 from eigm.data.threads import each_column
 
 PIECE_BYTES = 8 << 20

@@ -15,10 +15,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from eigm.data import limits, pieces
+from eigm.data import limits
+from eigm.data.read.files import pieces
+from eigm.data.read.files.streams import Bytes, count_lines
+from eigm.data.read.table import counted
 from eigm.data.roles import LABEL_ROLES, candidates
-from eigm.data.streams import Bytes, count_lines
-from eigm.data.tables import counted
 from eigm.errors import DataError
 
 SEPARATORS = ",\t;|"

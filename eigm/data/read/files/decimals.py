@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import pandas as pd
 
-from eigm.data import cells, coded
+from eigm.data.columns import cells, coded
+from eigm.data.read.table import Choices, Table
 from eigm.data.roles import LABEL_ROLES, candidates
-from eigm.data.tables import Choices, Table
 
 EITHER = ".,"
 SAMPLE_ROWS, SAMPLE_RUN = 2000, 200

@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from eigm.data import coded, parquet, workbooks
-from eigm.data.decimals import with_decimal_points, with_marks_settled
-from eigm.data.delimited import HeaderTest, read_delimited
-from eigm.data.formulas import unescaped
+from eigm.data.columns import coded
+from eigm.data.columns.formulas import unescaped
 from eigm.data.labels import label_text
-from eigm.data.streams import STANDARD_INPUT, Bytes, read_bytes
-from eigm.data.tables import Choices, Table, counted
+from eigm.data.read.files import parquet, workbooks
+from eigm.data.read.files.decimals import with_decimal_points, with_marks_settled
+from eigm.data.read.files.delimited import HeaderTest, read_delimited
+from eigm.data.read.files.streams import STANDARD_INPUT, Bytes, read_bytes
+from eigm.data.read.table import Choices, Table, counted
 from eigm.errors import DataError
 
 SUMMARY_ROW = (

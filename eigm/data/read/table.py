@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from eigm.data import coded
+from eigm.data.columns import coded
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from typing import Any
 import pandas as pd
 
 from eigm.data import limits
-from eigm.data.delimited import HEADER_SEARCH_ROWS, HeaderTest, header_row
 from eigm.data.labels import label_text
+from eigm.data.read.files.delimited import HEADER_SEARCH_ROWS, HeaderTest, header_row
 from eigm.errors import DataError, listed
 
 ZIP_SIGNATURE = b"PK\x03\x04"

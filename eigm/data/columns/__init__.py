@@ -1,0 +1,1 @@
+"""Columns of cells: how they are held, and what their text means."""

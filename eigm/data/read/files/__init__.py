@@ -1,0 +1,1 @@
+"""From bytes to a `Table` of cells, with one file a format."""
