@@ -11,6 +11,7 @@ from eigm.errors import BatchWarning as BatchWarning
 from eigm.errors import BoundaryWarning as BoundaryWarning
 from eigm.errors import ConvergenceWarning as ConvergenceWarning
 from eigm.errors import DataError as DataError
+from eigm.errors import DataWarning as DataWarning
 
 if TYPE_CHECKING:
     from eigm.api.batches import fit_many as fit_many
@@ -71,7 +72,15 @@ _HOMES = {
     "fit_many": "api.batches",
 } | {name: f"models.{module}" for module, name in MODELS.values()}
 
-__all__ = ["BatchWarning", "BoundaryWarning", "ConvergenceWarning", "DataError", *_MODULES, *_HOMES]
+__all__ = [
+    "BatchWarning",
+    "BoundaryWarning",
+    "ConvergenceWarning",
+    "DataError",
+    "DataWarning",
+    *_MODULES,
+    *_HOMES,
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -15,6 +15,10 @@ jax.config.update("jax_compilation_cache_dir", str(CACHE))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 os.environ["EIGM_CACHE_DIR"] = str(CACHE.with_name("commands"))
 
+# For tests that give a fit new labels, or a reader repeated rows, on purpose.
+new_labels = pytest.mark.filterwarnings("ignore:.* new to the fit:eigm.DataWarning")
+repeated_rows = pytest.mark.filterwarnings("ignore:merged .* rows:eigm.DataWarning")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

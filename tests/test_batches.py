@@ -111,8 +111,11 @@ def one_row_a_skill(seed):
     return pd.concat([answers, answers.assign(skill="c")]).assign(run=seed)
 
 
+@repeated_rows
 def test_repeated_rows_are_merged_in_groups_that_share_names():
-    parts = by_group(eigm.read(pd.concat(map(one_row_a_skill, range(4)), ignore_index=True)), "run")
+    parts = by_group(
+        eigm.read(pd.concat(map(one_row_a_skill, range(4)), ignore_index=True), order="order"), "run"
+    )
     for seed in range(4):
         alone = eigm.read(one_row_a_skill(seed))
         assert parts[str(seed)].size == alone.size == 100
@@ -120,6 +123,7 @@ def test_repeated_rows_are_merged_in_groups_that_share_names():
             assert parts[str(seed)].column(name).tolist() == alone.column(name).tolist()
 
 
+@repeated_rows
 def test_an_answer_is_never_given_to_one_of_its_rows_groups():
     frame = one_row_a_skill(0).rename(columns={"skill": "KC"})
     log = eigm.read(frame.assign(run=np.arange(200) // 100, half=frame["order"] > 5))
@@ -190,6 +194,7 @@ def test_a_batch_is_shared_among_several_devices():
 import eigm
 from eigm.inference import batch
 from tests.test_batches import assert_same, classes
+from tests.conftest import repeated_rows
 run, seen = batch._run_stack.run, set()
 batch._run_stack.run = lambda *given: seen.add(len(given[-2].devices())) or run(*given)
 logs = [*classes().values()] * 4

@@ -10,6 +10,7 @@ import eigm
 from eigm.core import problem, tracing
 from eigm.core.rows import numbers_in
 from eigm.data.simulate import mastery
+from tests.conftest import new_labels
 
 NAMES = ["prior", "learn", "guess", "slip"]
 at_bounds = pytest.mark.filterwarnings("ignore::eigm.BoundaryWarning")
@@ -164,6 +165,7 @@ def test_a_skill_that_is_always_right():
         eigm.BKT().fit(frame, "ml")
 
 
+@new_labels
 def test_labels_are_not_patterns_and_unseen_ones_get_the_populations_values():
     skills, learners = ["a(b", "C++", "x.y", "xzy"], ["007", "7", "NA"]
     frame = pd.DataFrame(

@@ -1,4 +1,7 @@
 import io
+import os
+import shlex
+import shutil
 import subprocess
 import sys
 
@@ -8,7 +11,11 @@ import pytest
 
 import eigm
 from eigm.cli import main
+from eigm.data.write.tables import write_table
+from tests.conftest import ROOT
 from tests.variants import sample_log
+
+SAVED = ROOT / "tests" / "saved" / "format-1" / "elo.eigm"
 
 
 @pytest.fixture
@@ -88,6 +95,101 @@ def test_an_input_is_never_the_output(run):
     assert len(pd.read_csv("log.csv")) == len(sample_log())
     sample_log().groupby("item")["difficulty"].first().to_csv("bank.csv")
     assert "also an input" in run("fit log.csv --model elo-growth --difficulties bank.csv -o bank.csv")[2]
+
+
+def shell(command, folder, before="", **environment):
+    line = f"{before}{shlex.quote(sys.executable)} -m eigm {command}"
+    return subprocess.run(line, shell=True, cwd=folder, capture_output=True, env=os.environ | environment)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "fit -o {} log.csv --model elo",
+        "trace fit.eigm -o {} log.csv",
+        "compare -o {} log.csv --models elo",
+        "compare --report {} log.csv --models elo",
+    ],
+)
+@pytest.mark.parametrize("name", ["w1.csv", "w1.csv.gz", "w1.xlsx", "w1.parquet", "other.eigm"])
+def test_a_slip_of_the_shell_replaces_no_log_and_no_fit(run, tmp_path, command, name):
+    if name.endswith(".eigm"):
+        shutil.copy(SAVED, name)
+    else:
+        write_table(sample_log(), name)
+    shutil.copy(SAVED, "fit.eigm")
+    before = (tmp_path / name).read_bytes()
+    status, _, said = run(command.format(name))
+    if name.endswith(".eigm") and command.startswith("fit"):
+        assert status == 0
+    else:
+        assert (status, "not an earlier" in said, (tmp_path / name).read_bytes() == before) == (2, True, True)
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.csv.gz", "out.xlsx", "out.parquet"])
+def test_a_command_replaces_its_own_earlier_result(run, output):
+    assert run("fit log.csv --model elo -o fit.eigm")[0] == 0
+    for flags in ("", "--learners", ""):
+        assert run(f"trace fit.eigm log.csv {flags} -o {output}")[0] == 0
+
+
+@pytest.mark.skipif(os.name != "posix", reason="the shell's redirections")
+def test_redirected_files_are_left_whole(tmp_path):
+    (tmp_path / "in.csv").write_text(text := "learner,correct,p_correct\na,1,0.5\n")
+    for command in ("- -o in.csv < in.csv", "in.csv >> in.csv"):
+        done = shell(f"trace {SAVED} {command}", tmp_path)
+        assert (done.returncode, b"also an input" in done.stderr) == (2, True)
+    assert (
+        shell("simulate growth --learners 1 --iterations 2 -o /dev/stdout >> in.csv", tmp_path).returncode
+        == 0
+    )
+    assert (tmp_path / "in.csv").read_text().startswith(text + "learner,order,")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="a limit on files' size stands in for a full disk")
+@pytest.mark.parametrize("name", ["out.xlsx", "out.csv", "out.parquet"])
+@pytest.mark.parametrize("learners", [2, 100])
+def test_a_full_disk_gets_one_line(tmp_path, name, learners):
+    done = shell(f"simulate growth --learners {learners} -o {name}", tmp_path, before="ulimit -f 2; ")
+    assert (done.returncode, done.stderr.count(b"\n"), list(tmp_path.iterdir())) == (2, 1, [])
+    assert done.stderr.startswith(f"error: {name}: File too large".encode())
+
+
+def test_redirected_text_is_utf_8_whatever_the_code_page(tmp_path):
+    frame = sample_log().drop(columns="difficulty").replace({"skill": {"a": "ł"}})
+    eigm.PFA().fit(frame).save(tmp_path / "fit.eigm")
+    assert "ł" in shell("summary fit.eigm", tmp_path, PYTHONIOENCODING="cp1252").stdout.decode()
+
+
+def test_patterns_are_expanded_for_files_alone(run, tmp_path, monkeypatch):
+    for name in ("Quiz[1].csv", "Quiz[2].csv"):
+        (tmp_path / name).write_text(f"user,Q1,Q2,male\n{name},1,0,1\nb{name},0,1,0\n")
+    given = {}
+    monkeypatch.setattr(
+        main, "app", lambda app=main.app, **options: app(**(given.update(options) or options))
+    )
+    assert "8 answers" in run("fit Quiz[*.csv --wide Q* --model elo -o fit.eigm")[2]
+    assert given == {"windows_expand_args": False}
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "correct"),
+    [
+        ("id,Q1,Q2\na,2,9\nb,1,3\n", "--points Q1=2 --points Q2=4 --missing 9,-1", [1, 0.5, 0.75]),
+        ("id,Q1,Q2\na,2,4\nb,1,3\n", "--points 4", [0.5, 1, 0.25, 0.75]),
+        ("id,Q1,Q2\na,A,B\nb,C,B\n", "--key A,B", [1, 1, 0, 1]),
+        ("id,Q1,Q2\na,A,B\nb,C,B\n", "--key Q1=C,Q2=B", [0, 1, 1, 1]),
+        ("x,y,result,rx,ry\na,b,1-0,1500,1600\n", "--players x,y --ratings rx,ry", [1, 0]),
+        ("Q1,Q2,n\n1,0,2\n", "--count n", [1, 0, 1, 0]),
+        ("item,score,out of\nq,1,2\nr,4,4\n", "--learner= --points out_of", [0.5, 1]),
+    ],
+)
+def test_flags_score_the_marks_and_the_fit_remembers_them(run, tmp_path, text, flags, correct):
+    (tmp_path / "in.csv").write_text(text)
+    assert run(f"fit in.csv {flags} --model elo -o fit.eigm")[0] == 0
+    traced = run("trace fit.eigm in.csv")[1]
+    assert eigm.load("fit.eigm").read("in.csv").correct.tolist() == correct
+    assert len(pd.read_csv(io.StringIO(traced))) == len(correct)
 
 
 @pytest.mark.filterwarnings("ignore::eigm.BatchWarning")

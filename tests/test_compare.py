@@ -10,6 +10,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 
 import eigm
 from eigm.evaluation import trials
+from tests.conftest import repeated_rows
 
 FRAME = eigm.simulate.growth(60, 20).drop(columns="item")
 MODELS = {"still": eigm.Elo(k=0, start=-1), "growth": eigm.EloGrowth(), "twin": eigm.EloGrowth(k=0.501)}
@@ -101,6 +102,7 @@ def test_a_split_by_time_scores_the_last_answers_given_the_earlier():
     pd.testing.assert_frame_equal(frame, before)
 
 
+@repeated_rows
 def test_rows_that_repeat_an_answer_count_once():
     twice = pd.concat([FRAME.assign(skill="a"), FRAME.assign(skill="b")], ignore_index=True)
     once, again = (

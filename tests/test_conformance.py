@@ -9,6 +9,7 @@ import pytest
 
 import eigm
 from eigm.api.models import MODELS, model_class
+from tests.conftest import new_labels
 from tests.variants import VARIANTS, sample_log
 
 every_model = pytest.mark.parametrize("name", [*MODELS, *VARIANTS])
@@ -89,6 +90,7 @@ def test_a_blank_outcome_is_predicted_and_advances_nothing(name):
 
 
 @every_model
+@new_labels
 def test_unseen_labels_are_all_treated_alike(name):
     frame = sample_log()
     first, second = (fitted(name).trace(frame.assign(item=label, skill=label)) for label in ("new", "newer"))

@@ -15,6 +15,9 @@ from sklearn.metrics import roc_auc_score
 import eigm
 from eigm.core import slots
 from eigm.core.arrival import arrival_order, waves
+from eigm.data.read.options import Options
+from eigm.data.read.pipeline import read_with
+from tests.conftest import new_labels
 from tests.variants import sample_log
 
 
@@ -98,6 +101,7 @@ def test_unknown_difficulties_move_against_the_ratings_in_order_of_time():
     pd.testing.assert_frame_equal(shuffled.params["items"], as_table(items), check_like=True, atol=1e-4)
 
 
+@new_labels
 def test_trace_holds_the_items_fixed():
     bank = rated().params["items"]["difficulty"]
     frame = without_difficulties().replace({"item": {bank.index[0]: "new"}})
@@ -117,6 +121,7 @@ def test_known_difficulties_stay_while_blank_ones_move():
 
 
 @pytest.mark.parametrize("route", ["answers", "batch", "scan", "saved"])
+@new_labels
 def test_a_tracker_goes_on_learning_items(route, monkeypatch, tmp_path):
     bank = rated().params["items"]
     frame = without_difficulties().replace({"item": dict.fromkeys(bank.index[:5], "new")})
@@ -153,7 +158,7 @@ def test_a_fit_without_items_can_start_to_learn_them():
 )
 def test_waves_keep_each_learners_and_items_answers_in_order(rows):
     frame = pd.DataFrame(rows, columns=["learner", "item", "time"]).assign(correct=1)
-    log = eigm.read(frame)
+    log = read_with(frame, Options(as_given=True))
     order, lanes = arrival_order(log), waves(log, log.item.codes)
     assert log.table_row[order].tolist() == frame.sort_values("time", kind="stable").index.tolist()
     assert len(set(lanes.cell)) == log.size

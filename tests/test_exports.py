@@ -152,8 +152,10 @@ Overall average;;;;3,00;1,00;2,50
 """
 
 
+@pytest.mark.filterwarnings("ignore:.*not yet graded")
 def test_moodle_marks_are_shares_of_first_finished_attempts():
-    log = read(QUIZ)
+    with pytest.warns(eigm.DataWarning, match="1 answer not yet graded"):
+        log = read(QUIZ)
     assert log.to_frame()[["learner", "item", "correct"]].to_numpy().tolist() == [
         ["a@example.com", "Q. 1", 0],
         ["a@example.com", "Q. 2", 0.25],
@@ -178,12 +180,42 @@ def test_a_faulty_report_is_named(old, new, message):
         read(QUIZ.replace(old, new))
 
 
-def test_one_quiz_s_question_is_not_another_s(tmp_path):
-    paths = [tmp_path / "week1.csv", tmp_path / "week2.csv"]
-    for path in paths:
-        path.write_text(QUIZ)
-    apart = [name for path in paths for name in eigm.read(path).item.names]
-    assert eigm.read(paths).item.names.tolist() == apart == [f"week{w}: Q. {q}" for w in "12" for q in "12"]
+@pytest.mark.parametrize(
+    ("headers", "label"),
+    [
+        ("KC..Default.,KC..Default..1,KC.Category..Default.", "a~~b"),
+        ("kc_default,kc_default_2,kc_category_default", "a~~b"),
+    ],
+)
+def test_headers_that_r_has_respelled_keep_their_skills(headers, label):
+    log = read(
+        f"Anon.Student.Id,Problem.Name,Step.Name,First.Attempt,KC..Single.KC.,{headers}\nana,p,s,hint,all,a,b,c\n"
+    )
+    assert log.skill.names.tolist() == [label]
+
+
+def test_each_transaction_s_time_zone_counts():
+    text = "Anon Student Id,Time,Time Zone,Problem Name,Outcome\n" + "".join(
+        f"ana,2026-07-01 {clock},{zone},{zone},CORRECT\n"
+        for clock, zone in [
+            ("09:00", "US/Pacific"),
+            ("11:30", "EDT"),
+            ("14:00", "UTC"),
+            ("17:00", "UTC+02:00"),
+        ]
+    )
+    assert (read(text).time % 1 * 24).round(6).tolist() == [14, 15, 15.5, 16]
+    with pytest.raises(DataError, match="row 3, column 'Time Zone': 'Mars' is no time zone"):
+        read(text.replace("EDT", "Mars"))
+
+
+@pytest.mark.parametrize(("skill", "first"), [(None, "9~~Ratios~~Rounding"), ("skill_id", "3~~8~~9")])
+def test_a_collapsed_assistments_row_has_all_its_skills(skill, first):
+    text = (
+        "order_id,user_id,assistment_id,problem_id,correct,skill_id,skill_name\n"
+        "1,5,9,90,1,3_8_9,Rounding\n2,5,9,91,0,3,Rounding\n3,5,9,92,1,8,Ratios\n"
+    )
+    assert read(text, skill=skill).skill.text()[0] == first
 
 
 def test_coin_flips_listed_once_for_each_skill_cannot_be_predicted():
@@ -191,7 +223,8 @@ def test_coin_flips_listed_once_for_each_skill_cannot_be_predicted():
     flips = pd.DataFrame({"user_id": np.arange(2000) // 20, "order_id": range(2000)})
     flips = flips.assign(problem_id=rng.integers(5, size=2000), correct=rng.integers(2, size=2000))
     frame = pd.concat([flips.assign(skill_id=skill) for skill in "ab"], ignore_index=True)
-    p_correct = eigm.Elo(k=1.0).fit(frame).predict(frame).to_numpy()
+    with pytest.warns(eigm.DataWarning, match="merged 4,000 rows"):
+        p_correct = eigm.Elo(k=1.0).fit(frame).predict(frame).to_numpy()
     np.testing.assert_array_equal(p_correct[:2000], p_correct[2000:])
     right = frame["correct"].to_numpy() == 1
     assert (p_correct[right, None] > p_correct[None, ~right]).mean() == pytest.approx(0.5, abs=0.04)

@@ -11,7 +11,7 @@ import pytest
 
 import eigm
 from eigm.api.models import MODELS, model_class
-from tests.conftest import ROOT
+from tests.conftest import ROOT, new_labels
 from tests.variants import VARIANTS, sample_log
 
 FOLDER = ROOT / "tests" / "saved" / "format-1"
@@ -38,6 +38,7 @@ def going_on(tracker):
 
 
 @pytest.mark.parametrize("name", FITS)
+@new_labels
 def test_a_saved_fit_gives_what_it_gave(name):
     expected = json.loads(path(name, "json").read_text())
     found = results(eigm.load(path(name, "eigm")))

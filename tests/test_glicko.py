@@ -125,7 +125,7 @@ def test_ratings_stay_sane_over_any_run(model, period):
         pd.DataFrame({"learner": n, "correct": y, "difficulty": d, "week": t // 250})
         for n, (y, d) in runs.items()
     ]
-    traced = fit.trace(pd.concat(parts, ignore_index=True))
+    traced = fit.trace(fit.read(pd.concat(parts, ignore_index=True), scale="logit"))
     assert traced["ability"].abs().max() < 30
     assert traced["ability_sd"].between(0.01, 2.02).all()
     assert traced["p_correct"].between(0, 1, inclusive="neither").all()

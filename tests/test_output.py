@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from python_calamine import CalamineWorkbook
 
 import eigm
-from eigm.data.write.tables import replacing, write_table
+from eigm.data.write.replacing import replacing
+from eigm.data.write.tables import write_table
 
 RISKY = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "{=A1}", "'=1+1", "https://example.com", "007", "-5"]
 SUFFIXES = [".csv", ".tsv", ".csv.gz", ".parquet", ".xlsx"]
@@ -80,6 +81,31 @@ def test_long_numbers_stay_the_same_labels(suffix, ids, tmp_path):
     assert eigm.read(tmp_path / f"out{suffix}").learner.names.tolist() == [str(int(each)) for each in ids]
 
 
+@pytest.mark.parametrize("suffix", [".parquet", ".xlsx"])
+def test_text_that_a_number_would_respell_stays_text(suffix, tmp_path):
+    table = results(["a", "b"]).assign(
+        section=["1.10", "2.5"], difficulty=["1.10", "2.5"], hints=["1.5", "2"]
+    )
+    write_table(table, tmp_path / f"out{suffix}")
+    if suffix == ".xlsx":
+        row = (
+            CalamineWorkbook.from_path(tmp_path / "out.xlsx")
+            .get_sheet_by_index(0, load_merged_cells=False)
+            .to_python()[1]
+        )
+    else:
+        row = pd.read_parquet(tmp_path / "out.parquet").iloc[0].tolist()
+    assert row[3:] == ["1.10", 1.1, 1.5]
+
+
+def test_no_formula_appears_where_a_spreadsheet_splits_at_semicolons(tmp_path):
+    labels = ["a;=1+1", "a;=1+1;b", 'a;@SUM(1)&"', "a\t=1", "a;'=1;"]
+    write_table(results(labels)[["learner", "correct"]], tmp_path / "out.csv")
+    lines = (tmp_path / "out.csv").read_text().splitlines()[1:]
+    assert lines == ['"a;=1+1",1', '"a;\'=1+1;b",1', '"a;\'@SUM(1)&""",1', '"a\t=1",1', "\"a;''=1;\",1"]
+    assert eigm.read(tmp_path / "out.csv").learner.names.tolist() == labels
+
+
 def test_standard_output(capsysbinary):
     write_table(results(["é"]), None)
     assert capsysbinary.readouterr().out.decode().splitlines()[1] == "é,1,-1.5"
@@ -104,7 +130,7 @@ def test_a_process_killed_while_writing_leaves_the_old_file(tmp_path):
     path = tmp_path / "out"
     path.write_text("old")
     script = (
-        "import sys; from eigm.data.write.tables import replacing\n"
+        "import sys; from eigm.data.write.replacing import replacing\n"
         "with replacing(sys.argv[1]) as file:\n"
         "    file.write(b'new'); file.flush(); print('half', flush=True); input()"
     )

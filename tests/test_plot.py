@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 import eigm
 from eigm.evaluation import diagnostics
 from eigm.report import plot
+from tests.conftest import new_labels
 
 GROWTH = eigm.simulate.growth(60, 20).drop(columns="item")
 AWKWARD = ["$x$", r"$\frac{$", "_hidden", "<script>"]
@@ -124,6 +125,7 @@ def test_learning_curves_name_skills_as_text(ax):
     assert [line.get_ydata()[0] for line in ax.lines[:4]] == pytest.approx([0.41] * 4)
 
 
+@new_labels
 def test_estimated_learning_leaves_out_fits_without_mastery(fit, ax):
     frame = GROWTH.assign(skill="a")
     bkt = BKT.fit(TUTOR)

@@ -3,13 +3,14 @@
 import datetime as dt
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import eigm
@@ -186,14 +187,18 @@ ROWS = st.lists(
 
 
 @given(ROWS, st.sampled_from([(), ("time",), ("order",), ("order", "time")]))
-def test_answers_sort_by_order_else_time_and_ties_keep_their_place(rows, keys):
+def test_answers_sort_by_order_then_time_and_ties_keep_their_place(rows, keys):
     frame = pd.DataFrame(rows, columns=["learner", "order", "time"]).assign(correct=1, item=range(len(rows)))
     frame = frame[["learner", "correct", "item", *keys]].set_axis([f"r{n % 5}" for n in range(len(rows))])
     before = frame.copy()
-    log = eigm.read(frame)
-    learners = list(dict.fromkeys(frame["learner"]))
-    key = frame[keys[0]].tolist() if keys else [0] * len(rows)
-    expected = sorted(range(len(rows)), key=lambda n: (learners.index(rows[n][0]), key[n]))
+    with warnings.catch_warnings(action="ignore", category=eigm.DataWarning):
+        log = eigm.read(frame, **{key: key for key in keys})
+    learners, key = list(dict.fromkeys(frame["learner"])), frame[list(keys)].to_numpy().tolist()
+    way = -1 if "newest first" in repr(log) else 1
+    steps = frame.groupby("learner")[keys[0]].diff() if keys else []
+    assume(way == 1 or (steps < 0).any())
+    assert way == 1 or not (steps > 0).any()
+    expected = sorted(range(len(rows)), key=lambda n: (learners.index(rows[n][0]), key[n], way * n))
     assert log.item.text().astype(int).tolist() == expected == log.table_row.tolist()
     assert log.to_frame()["item"].astype(int).tolist() == list(range(len(rows)))
     pd.testing.assert_frame_equal(log.beside(pd.DataFrame(index=frame.index)), before)
@@ -215,19 +220,18 @@ def test_labels_that_come_in_long_runs():
 
 def test_rows_that_repeat_an_answer_for_each_skill_are_one_answer():
     frame = table(order=[2, 1, 1, 2, 2], item=list("qppqr"), skill=list("cbadc"), correct=[0, 1, 1, 0, 0])
-    log = eigm.read(frame)
+    with pytest.warns(eigm.DataWarning, match="merged 4 rows"):
+        log = eigm.read(frame)
     assert log.skill.text().tolist() == ["a~~b", "c~~d", "c"]
     assert log.answer_of_row.tolist() == [1, 0, 0, 1, 2]
     assert "3 answers" in repr(log)
-    assert "merged 4 rows that repeat an answer into 2 answers" in repr(log)
+    assert "merged 4 rows that repeat an answer for each of its skills into 2 answers" in repr(log)
     written = log.beside(pd.DataFrame({"p": [1, 2, 3, 4, 5], "item": 0}))
     assert written.columns.tolist() == ["learner", "correct", "order", "skill", "p", "item"]
     assert written["skill"].tolist() == list("cbadc")
 
 
-@pytest.mark.parametrize(
-    "change", [{"skill": ["a", "a"]}, {"correct": [1, 0]}, {"item": [1, 2]}, {"order": [1, 2]}]
-)
+@pytest.mark.parametrize("change", [{"correct": [1, 0]}, {"item": [1, 2]}, {"order": [1, 2]}])
 def test_rows_that_differ_otherwise_stay_apart(change):
     assert eigm.read(table(**{"order": [1, 1], "item": [1, 1], "skill": ["a", "b"]} | change)).size == 2
 
@@ -236,7 +240,7 @@ def test_iterations_skip_blanks():
     log = eigm.read(table(learner=list("aaaab"), correct=[1, None, 0, None, 1]))
     assert log.iteration.tolist() == [1, 2, 2, 3, 1]
     assert log.for_fitting().correct.tolist() == [1, 0, 1]
-    assert repr(log).startswith("5 answers, 2 learners, 2 without an outcome\ncolumns: learner='learner'")
+    assert repr(log).startswith("5 answers, 2 learners, 2 without an outcome; no order or time, so each")
 
 
 @pytest.mark.parametrize(

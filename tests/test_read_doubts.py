@@ -136,7 +136,8 @@ def test_a_matrix_may_have_its_names_last():
 def test_a_stray_conflict_does_not_stop_the_merge_and_many_are_noted():
     frame = steps(np.arange(80) // 2, np.arange(80) // 2 % 2, skill=["x", "y"] * 40)
     frame.loc[0, "correct"] = 1
-    assert eigm.read(frame).size == 41
+    with pytest.warns(eigm.DataWarning, match="merged 78 rows"):
+        assert eigm.read(frame).size == 41
     coarse = eigm.read(frame[:6])
     assert (coarse.size, "not merged" in repr(coarse)) == (6, True)
 

@@ -23,7 +23,7 @@ import eigm
 from eigm import DataError
 from eigm.data import limits, responses
 from eigm.data.columns import cells, coded
-from eigm.data.read.files import delimited, parquet, pieces, streams
+from eigm.data.read.files import parquet, pieces, streams
 
 HEADER = ["learner", "item", "skill", "correct", "difficulty", "time", "seconds"]
 LABELS = st.sampled_from(
@@ -41,6 +41,7 @@ ANSWERS = st.lists(
     ),
     min_size=1,
     max_size=8,
+    unique_by=lambda answer: answer[5],
 )
 DATE_SPELLINGS = {
     "%Y-%m-%d %H:%M:%S": None,
@@ -232,6 +233,114 @@ def test_a_workbook_s_error_cells_are_reported():
     assert "1 without an outcome; sheet 'Sheet1'; the workbook's error cells" in repr(read(stream.getvalue()))
 
 
+def sheet_of(fill):
+    stream = io.BytesIO()
+    with xlsxwriter.Workbook(stream) as book:
+        fill(book.add_worksheet())
+    return stream.getvalue()
+
+
+def test_merged_cells_give_their_value_to_every_row():
+    def fill(sheet):
+        sheet.merge_range("A1:C1", "Week 1")
+        for number, row in enumerate([["user", "skill", "correct"], *[["a", "", 1]] * 3], 1):
+            sheet.write_row(number, 0, row)
+        sheet.merge_range("B3:B4", "add")
+
+    assert read(sheet_of(fill)).skill.text().tolist() == ["add", "add", ""]
+
+
+@pytest.mark.parametrize("value", [0, ""])
+@pytest.mark.parametrize(
+    "header", [["user", "correct", "note"], ["user", "Q1", "Q2"], ["user", "Total", "correct"]]
+)
+def test_a_formula_without_its_value_is_refused_where_it_would_be_read(header, value):
+    def fill(sheet):
+        sheet.write_row(0, 0, header)
+        sheet.write_row(1, 0, ["a", None, 1])
+        sheet.write_formula(1, 1, "=1*1", None, value)
+
+    if "Total" in header:
+        assert read(sheet_of(fill)).correct.tolist() == [1]
+    else:
+        with pytest.raises(DataError, match=r"row 2, .* formula with no saved value; open the workbook"):
+            read(sheet_of(fill))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"learner" "item" "correct"\n"1" "ana b" "q1" 1\n"2" "ben" "q2" 0\n',
+        '"learner" "item" "correct"\n"ana b" "q1" TRUE\n"ben" "q2" FALSE\n',
+        '"learner","item","correct"\n"x","ana b","q1",1\n"y","ben","q2",0\n',
+        "learner\titem\tcorrect\n1\tana b\tq1\t1\n2\tben\tq2\t0\n",
+        '{"user": "ana b", "item": "q1", "correct": true}\n\n{"correct": 0, "item": "q2", "user": "ben"}',
+        '[{"user": "ana b", "item": "q1", "correct": 1},\n {"user": "ben", "item": "q2", "correct": 0}]',
+        '{"subject_id": "ana b", "responses": {"q1": 1}}\n{"subject_id": "ben", "responses": {"q2": 0}}\n',
+        '{"user": "ana b", "item": ["q1"], "correct": [1]}\n{"user": "ben", "item": ["q2"], "correct": [0]}\n',
+        '{"user":"ana b","answers":[{"item":"q1","correct":1}]}\n{"user":"ben","answers":[{"item":"q2","correct":0}]}',
+        "ana b,1\nq1\nNA\n1\nNA\nNA\nben,1\nq2\nNA\n0\nNA\nNA\n",
+    ],
+)
+def test_the_files_of_research_code(text):
+    for raw in (text.encode(), text.replace("\n", "\r\n").encode("utf-16")):
+        assert read(raw).to_frame()[["learner", "item", "correct"]].to_numpy().tolist() == [
+            ["ana b", "q1", 1],
+            ["ben", "q2", 0],
+        ]
+
+
+def test_a_matrix_from_r_has_its_row_names_as_learners():
+    log = read('"Q1" "Q2"\n"ana" 1 NA\n"ben" 0 1\n')
+    assert (log.learner.text().tolist(), log.correct.tolist()) == (["ana", "ben", "ben"], [1, 0, 1])
+
+
+@given(
+    st.lists(st.lists(st.tuples(st.integers(0, 20), st.integers(0, 1)), min_size=1, max_size=5), min_size=1),
+    st.data(),
+)
+def test_three_lines_for_each_learner(learners, data):
+    end = data.draw(st.sampled_from(["\n", ",\n", "\r\n"]))
+    lines = [line for own in learners for line in ([len(own)], *zip(*own, strict=True))]
+    log = read("".join(",".join(map(str, line)) + end for line in lines))
+    assert log.lengths.tolist() == list(map(len, learners))
+    assert list(zip(log.item.text().astype(int), log.correct, strict=True)) == [
+        a for own in learners for a in own
+    ]
+
+
+def test_pykt_s_sequences_lose_their_padding_and_their_repeats():
+    log = read(
+        "fold,uid,questions,concepts,responses,selectmasks,is_repeat\n"
+        '0,7,"5,5,5","1,2,1","0,0,0","1,1,1","0,1,0"\n0,7,"5,6,-1","2,3_4,-1","0,1,-1","1,1,-1","1,0,-1"\n'
+    )
+    assert (log.skill.text().tolist(), log.correct.tolist()) == (["1~~2", "1~~2", "3~~4"], [0, 0, 1])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("2\n4,7\n0,1\n3\n7,7\n1,0\n", "line 5 has 2 cells, and line 4 announces '3' answers"),
+        ("2\n4,7\n0,1\n2\n7,7\n", "cut short"),
+        ('{"user": "a", "correct": 1}\n{"user": "b"\n', "line 2 is not JSON"),
+        ('{"user": "a", "item": [1], "correct": [1, 0]}\n', "row 1: 'item' and 'correct' differ in length"),
+        ("learner,correct\n1,0,5\n2,0,5\n", "row 2 has 3 cells"),
+    ],
+)
+def test_faults_in_those_files_are_named(text, message):
+    with pytest.raises(DataError, match=message):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    "row", ["x" * (6 << 20), '"' + ("x" * 1023 + "\n") * (5 << 10) + '"'], ids=["line", "lines"]
+)
+@pytest.mark.parametrize("others", [1, 2_000_000])
+def test_a_row_past_the_limit_is_refused(row, others):
+    with pytest.raises(DataError, match="a row has more than 4,194,304 bytes"):
+        read("learner,correct,note\n" + "a,1,\n" * others + f"b,1,{row}\nc,0,\n")
+
+
 def test_parquet_keeps_its_types_and_its_index():
     columns = {"learner": pd.Categorical(["b", "a"]), "correct": [True, False], "tags": [["x"], []]}
     frame = pd.DataFrame(columns | {"item": pd.Categorical([7, 8])}, pd.Index(["r", "s"], name="row"))
@@ -256,7 +365,7 @@ def test_parquet_that_repeats_a_long_label_is_refused_before_it_is_spelled_out()
 
 
 def test_a_file_of_many_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 4096)
+    monkeypatch.setattr(limits, "MOST_ROW_BYTES", 4096)
     monkeypatch.setattr(streams, "MAPPED_BYTES", 4096)
     monkeypatch.setattr(streams, "CHUNK_BYTES", 7)
     lines = ["learner,correct", *(f"é{n % 7},{n % 2}" for n in range(5000))]
@@ -272,14 +381,15 @@ def test_a_file_of_many_blocks(tmp_path, monkeypatch):
 
 def long_table(rows=3000):
     rng = np.random.default_rng(0)
+    order = rng.permutation(rows)
     return pd.DataFrame(
         {
             "learner": rng.choice(["é", " é", "007", "7", "'=1", *map(str, range(200))], rows),
             "skill": rng.choice(["a~~b", "b~~a", "", "c, d"], rows),
             "correct": rng.choice(["1", "0", "wrong", ""], rows),
             "difficulty": rng.normal(size=rows).astype(str),
-            "order": rng.permutation(rows).astype(str),
-            "time": (pd.Timestamp("2026-01-01") + pd.to_timedelta(rng.permutation(rows), "s")).astype(str),
+            "order": order.astype(str),
+            "time": (pd.Timestamp("2026-01-01") + pd.to_timedelta(order, "s")).astype(str),
             "hints": rng.choice(["0", "1", "12"], rows),
             "note": [f"note {row}" for row in range(rows)],
         }
@@ -353,8 +463,7 @@ def test_a_late_fault_in_a_long_file_is_named(row, message, in_pieces):
         read(long_table().to_csv(index=False).encode() + row)
 
 
-def test_a_long_file_with_a_late_accent_in_windows_1252(in_pieces, monkeypatch):
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 4096)
+def test_a_long_file_with_a_late_accent_in_windows_1252(in_pieces):
     in_pieces()
     assert (
         read(("learner,correct\n" + "a,1\n" * 10_000 + "Zoë,0\n").encode("cp1252")).learner.names[1] == "Zoë"

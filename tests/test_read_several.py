@@ -115,7 +115,8 @@ def test_an_order_that_starts_again_is_refused(files):
 
 
 def test_an_answer_repeated_in_another_file_is_merged(files):
-    log = eigm.read(files(**{skill: f"user,order,skill,correct\na,1,{skill},1\n" for skill in "xy"}))
+    with pytest.warns(eigm.DataWarning, match="merged 2 rows"):
+        log = eigm.read(files(**{skill: f"user,order,skill,correct\na,1,{skill},1\n" for skill in "xy"}))
     assert (log.skill.text().tolist(), len(log)) == (["x~~y"], 2)
 
 

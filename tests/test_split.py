@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import eigm
+from tests.conftest import repeated_rows
 
 
 def sample(seed=0, size=200):
@@ -47,6 +48,7 @@ def test_the_ends_are_held_out_and_carry_the_rest_as_history(seed, by, share):
 
 
 @pytest.mark.parametrize("by", ["learner", "time", "tail"])
+@repeated_rows
 def test_the_rows_of_one_answer_stay_together(by):
     frame = sample().assign(item="q").reset_index(drop=True)
     twice = pd.concat([frame, frame.assign(skill="c")], ignore_index=True)

@@ -13,6 +13,7 @@ from eigm.core import tracing
 from eigm.data.columns import coded
 from eigm.data.read.files import pieces
 from eigm.data.write import streaming
+from tests.conftest import repeated_rows
 from tests.test_conformance import fitted
 from tests.variants import sample_log
 
@@ -21,8 +22,11 @@ from tests.variants import sample_log
     st.lists(st.tuples(st.integers(0, 5), st.integers(0, 9), st.sampled_from("ab")), min_size=1),
     st.integers(1, 9),
 )
+@repeated_rows
 def test_every_row_gets_its_own_answers_results(rows, size):
-    log = eigm.read(pd.DataFrame(rows, columns=["learner", "order", "skill"]).assign(correct=1, item="q"))
+    log = eigm.read(
+        pd.DataFrame(rows, columns=["learner", "order", "skill"]).assign(correct=1, item="q"), order="order"
+    )
     numbers = np.arange(log.size, dtype=float)
     blocks = ({"n": numbers[at : at + 4], "m": -numbers[at : at + 4]} for at in range(0, log.size, 4))
     expected = log.beside(pd.DataFrame({"n": numbers, "m": -numbers}).take(log.answer_of_row))

@@ -376,6 +376,9 @@ def test_a_damaged_file_is_refused_or_unharmed(saved, data):
 
 KILLED_WHILE_SAVING = """
 import sys, time, numpy, eigm
+from tests.conftest import new_labels
+
+pytestmark = new_labels
 
 tracker = eigm.load(sys.argv[1])
 tracker.update("late", 1, skill="a")

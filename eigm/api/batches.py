@@ -17,7 +17,8 @@ from eigm.core.model import Model
 from eigm.core.tracing import BLOCK_ANSWERS
 from eigm.data.groups import by_group
 from eigm.data.processes import Processes
-from eigm.data.read.pipeline import read
+from eigm.data.read.options import Options
+from eigm.data.read.pipeline import read, read_with
 from eigm.data.responses import Responses
 from eigm.errors import BatchWarning, BoundaryWarning, ConvergenceWarning, DataError, listed
 from eigm.inference import progress
@@ -69,7 +70,9 @@ def _jobs(model: Any, logs: Any, group: str | None) -> tuple[list[Hashable] | No
     """The keys, unless the result is a list, and each fit's model and log."""
     if isinstance(model, Model):
         if group is not None:
-            logs = by_group(read(logs), group)
+            if not isinstance(group, Hashable):
+                raise TypeError(f"group is the name of one column, not {group!r}; join several into one")
+            logs = by_group(read_with(logs, Options(group=group)), group)
         elif not isinstance(logs, Mapping | list | tuple | ValuesView | Iterator):
             raise TypeError("give a mapping or list of logs, or one log with group= or with several models")
         keys, each = _keys_and_values(logs)

@@ -1,5 +1,7 @@
 """Arguments that several commands take."""
 
+import glob
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -18,11 +20,12 @@ Device = Annotated[
 Seed = Annotated[int, typer.Option(help="Sets everything random.")]
 
 
-def check_output(output: Path | None, inputs: list[Path]) -> None:
-    """Refuse before the work what would fail after it, or would overwrite an input."""
-    if output is None:
-        return
-    if output.is_dir() or not output.resolve().parent.is_dir():
-        raise ValueError(f"cannot write {output}: it is a folder, or its folder does not exist")
-    if output.is_file() and any(each.is_file() and output.samefile(each) for each in inputs):
-        raise ValueError(f"{output} is also an input; choose another name for the output")
+def expanded(paths: list[Path]) -> list[Path]:
+    """With patterns such as `*.csv` replaced by their files, which the shells of Windows leave to the program."""
+    found = []
+    for path in paths:
+        pattern = "".join(part if part in "*?" else glob.escape(part) for part in str(path))
+        found += (
+            [path] if path.exists() else sorted(map(Path, glob.glob(os.path.expanduser(pattern)))) or [path]
+        )
+    return found

@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from eigm.cli.arguments import Device, Files, Seed, check_output
+from eigm.cli.arguments import Device, Files, Seed
 from eigm.cli.options import reads_a_log, say
+from eigm.cli.outputs import check_output
 
 
 @reads_a_log
@@ -43,8 +44,8 @@ def compare(
     from eigm.data.write.tables import write_table
     from eigm.evaluation import comparison
 
-    for path in (report, output):
-        check_output(path, files)
+    check_output(report, files, "report")
+    check_output(output, files, "comparison")
     if report and output and report.resolve() == output.resolve():
         raise ValueError(f"--report and --output both name {report}")
     compared = comparison.compare(

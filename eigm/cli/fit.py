@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 import typer
 
 from eigm.api.models import MODELS, model_class
-from eigm.cli.arguments import Device, Files, Seed, check_output
+from eigm.cli.arguments import Device, Files, Seed
 from eigm.cli.options import reads_a_log, say
+from eigm.cli.outputs import check_output
 from eigm.cli.settings import parse_settings
 
 INDEX = "groups.csv"
@@ -41,7 +42,7 @@ def fit(
     if str(output) == "-":
         raise ValueError("a fit is saved to a file, not to standard output")
     if group is None:
-        check_output(output, files)
+        check_output(output, files, "fit")
     elif not output.resolve().parent.is_dir() or (
         output.exists() and (output.is_file() or any(output.iterdir()))
     ):
@@ -60,7 +61,10 @@ def fit(
         else:
             from eigm.api.batches import fit_many
 
-            _save_groups(fit_many(chosen, read(files), method, group=group, seed=seed, dtype=dtype), output)
+            _save_groups(
+                fit_many(chosen, read(files, group=group), method, group=group, seed=seed, dtype=dtype),
+                output,
+            )
 
 
 def _save_groups(fits: dict[str, Any], folder: Path) -> None:

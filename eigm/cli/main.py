@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 import warnings
 from pathlib import Path
@@ -89,10 +90,16 @@ def main() -> None:
     # Importing and tracing make a million objects that all stay, and searching them for garbage is a fifth of a run.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    for stream in (
+        sys.stdout,
+        sys.stderr,
+    ):  # Windows would redirect them in a code page that lacks most letters
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
         try:
-            app()
+            app(windows_expand_args=False)  # it would take --wide "Q*" for a pattern of files
         except (ValueError, OSError, MemoryError) as error:
             cause = (
                 f"{error.filename}: {error.strerror}"

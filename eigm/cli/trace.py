@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
-from eigm.cli.arguments import Device, Files, TableOut, check_output
+from eigm.cli.arguments import Device, Files, TableOut
 from eigm.cli.options import reads_a_log, say
+from eigm.cli.outputs import check_output
 
 
 @reads_a_log
@@ -29,19 +30,11 @@ def trace(
     from eigm.api.load import load_fit
     from eigm.inference.devices import computing_on
 
-    check_output(output, [model, *files, *(history or [])])
+    check_output(output, [model, *files, *(history or [])], "trace")
     chosen = computing_on(device)  # an absent GPU is refused before a long read
-    fitted, log = load_fit(model), read(files)
-    earlier = read(history) if history else None
-    for role in ("item", "skill"):
-        if (
-            (held := getattr(log, role))
-            and role in fitted.context.labels
-            and not (role == "skill" and fitted.context.has_no_skills)
-        ):
-            unseen = len(held.names.difference(fitted.context.labels[role]))
-            if unseen:
-                say(f"{unseen:,} of {len(held):,} {role}s are new to the fit")
+    fitted = load_fit(model)
+    log = read(files, fitted=fitted.reading, needs_outcomes=False)
+    earlier = read(history, fitted=fitted.reading) if history else None
     with chosen:
         if learners:
             write(fitted.learners(log, earlier).reset_index(), output)
@@ -55,7 +48,7 @@ def _write_as_traced(fitted: Any, log: Any, earlier: Any, smooth: bool, output: 
     from eigm.data.write.tables import write_parts
     from eigm.inference import progress
 
-    whole = log if earlier is None else log.after(earlier)
+    whole = fitted.with_history(log, earlier)
     blocks = each_block(partial(fitted.trace_answers, smooth=smooth), whole)
 
     def parts() -> Iterator[Any]:

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from eigm.data.write.tables import replacing
+from eigm.data.write.replacing import replacing
 from eigm.errors import DataError
 
 FORMAT_VERSION = 1
 HEADER = "eigm"
+STRAY = "allow_pickle"  # files saved under NumPy 2.1 hold this array, which is no part of them
 MOST_BYTES = 16 << 30
 
 
@@ -32,7 +33,7 @@ def write(path: str | os.PathLike[str], kind: str, content: Any, arrays: Mapping
     header = {"version": FORMAT_VERSION, "kind": kind, "content": content, "digest": digest(content, arrays)}
     entries: dict[str, Any] = {HEADER: np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays}
     with replacing(path) as stream:
-        np.savez(stream, allow_pickle=False, **entries)
+        np.savez(stream, **entries)
 
 
 def read(path: str | os.PathLike[str]) -> tuple[str, Any, dict[str, np.ndarray]]:
@@ -51,7 +52,7 @@ def read(path: str | os.PathLike[str]) -> tuple[str, Any, dict[str, np.ndarray]]
                     f"{path} was saved by a newer eigm (format {header['version']}; this one reads up to "
                     f"{FORMAT_VERSION}): upgrade eigm"
                 )
-            names = {name.removesuffix(".npy") for name in archive.namelist()} - {HEADER}
+            names = {name.removesuffix(".npy") for name in archive.namelist()} - {HEADER, STRAY}
             arrays = {name: _array(archive, name) for name in names}
             if digest(header["content"], arrays) != header["digest"]:
                 raise DataError(f"{path} is damaged: its contents do not match their checksum")

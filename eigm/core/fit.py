@@ -13,15 +13,18 @@ import jax
 import numpy as np
 import pandas as pd
 
-from eigm.core import archive, tracing
+from eigm.core import archive, mismatches, tracing
 from eigm.core.params import Values
 from eigm.core.rows import Context, encode
 from eigm.core.settings import decode_setting, encode_setting
 from eigm.core.summary import Summary, headline, summarise
+from eigm.data.clocks import check_alike, check_one_unit, doubt_about_units
 from eigm.data.lanes import round_up
-from eigm.data.read.pipeline import Source, read
-from eigm.data.responses import Responses, check_alike
-from eigm.errors import BoundaryWarning, ConvergenceWarning, DataError
+from eigm.data.read.local_labels import doubt_about_tables, sources_in
+from eigm.data.read.options import Options
+from eigm.data.read.pipeline import Source, read_with
+from eigm.data.responses import Responses
+from eigm.errors import BoundaryWarning, ConvergenceWarning, DataError, listed, warn_of_data
 from eigm.inference.devices import computing_on
 from eigm.inference.work import in_float64
 
@@ -86,6 +89,13 @@ class Fit:
         count = self.record.get("parameters")
         return None if count is None else float(price * count - 2 * self.log_likelihood)
 
+    def read(self, source: Source, **keywords: Any) -> Responses:
+        """Read a log as the fit's own was read, except where `keywords`, those of `eigm.read`, say otherwise.
+
+        It needs no column of outcomes. `trace`, `predict` and `learners` read their tables and paths this way.
+        """
+        return read_with(source, replace(Options.of(**keywords), fitted=self.reading, needs_outcomes=False))
+
     def trace(
         self, log: Source, history: Source | None = None, *, smooth: bool = False, device: Any = None
     ) -> pd.DataFrame:
@@ -94,7 +104,7 @@ class Fit:
         `history` holds earlier answers, which inform the result and are not reported. `smooth=True` adds
         `*_smoothed` columns, which see each learner's whole history.
         """
-        log = _with_history(log, history)
+        log = self.with_history(log, history)
         with computing_on(device):
             columns = self.trace_answers(log, smooth)
         by_row = {name: columns.pop(name)[log.answer_of_row] for name in list(columns)}
@@ -109,7 +119,7 @@ class Fit:
 
         What is kept by skill is averaged over the skills that the learner has met.
         """
-        log = _with_history(log, history)
+        log = self.with_history(log, history)
         traced = self.trace_answers(log)
         answered = ~np.isnan(log.correct)
         table = pd.DataFrame({"answers": log.learner.counts(answered).astype(int)})
@@ -180,6 +190,48 @@ class Fit:
         return traced | self._smoothed(log) if smooth else traced
 
     @cached_property
+    def reading(self) -> Mapping[str, Any]:
+        """How the fit's log was read. A fit that was saved without it has only its labels to go by."""
+        if "reading" in self.record:
+            return self.record["reading"]
+        return {"sources": sources_in(self.context.labels.get("item", pd.Index([])))}
+
+    def with_history(self, log: Source, history: Source | None = None) -> Responses:
+        """The answers to score, with a warning of whatever fails to match the fit or the history."""
+        log = self.read(log)
+        doubts = self.mismatches_in(log)
+        if history is not None and not (isinstance(history, pd.DataFrame) and history.empty):
+            if not log.reported.all():
+                raise DataError(
+                    "this log already carries its history, from `split`; more would count answers twice"
+                )
+            earlier = read_with(history, Options(fitted=self.reading))
+            if not earlier.learner.names.isin(log.learner.names).any():
+                has, needs = (listed(map(repr, own.learner.names), 3) for own in (earlier, log))
+                warn_of_data(
+                    f"the history changes nothing: its learners are {has}, and the log's are {needs}"
+                )
+            log, doubts = log.after(earlier), self.mismatches_in(earlier) | doubts
+        for message in doubts.values():
+            warn_of_data(message)
+        return log
+
+    def mismatches_in(self, log: Responses) -> dict[str, str]:
+        """Messages, by their subject, on what in a log is not as it was in the fit's."""
+        found = mismatches.unknown_labels(self.as_fitted(log), self.model.inputs(self.context), self.context)
+        if "time" in self.dated and (
+            doubt := doubt_about_units(self.reading.get("time"), log.reading.get("time"))
+        ):
+            found["time"] = doubt
+        if doubt := doubt_about_tables(self.reading, log.reading):
+            found["tables"] = doubt
+        if ignored := list(mismatches.read_another_way(log, self.reading)):
+            found["reading"] = (
+                f"the fit's log was read with {listed(ignored)}, and this one was not; use fit.read"
+            )
+        return found
+
+    @cached_property
     def dated(self) -> dict[str, bool]:
         """For the `order` and `time`, if the model reads them, whether they were dates. Their unit depends on it."""
         columns = {each.column for each in self.model.inputs(self.context).values()}
@@ -191,6 +243,8 @@ class Fit:
             raise DataError("the log has no item column: the model was fitted by item")
         for role, kind in self.dated.items():
             check_alike(role, {"the fit's log": kind, "this log": log.dated.get(role)})
+        if "time" in self.dated:
+            check_one_unit({"the fit's log": self.reading.get("time"), "this log": log.reading.get("time")})
         return replace(log, skill=None) if self.context.has_no_skills and log.skill else log
 
     def _smoothed(self, log: Responses) -> dict[str, np.ndarray]:
@@ -262,13 +316,7 @@ def padded_draws(draws: Values, kept: np.ndarray) -> Values:
 
 
 def counts_of(log: Responses) -> dict[str, Any]:
-    return {"answers": log.total_answers, "learners": log.total_learners, "dated": dict(log.dated)}
-
-
-def _with_history(log: Source, history: Source | None) -> Responses:
-    log = read(log)
-    if history is None or (isinstance(history, pd.DataFrame) and history.empty):
-        return log
-    if not log.reported.all():
-        raise DataError("this log already carries its history, from `split`; more would count answers twice")
-    return log.after(read(history))
+    """What a fit's record keeps of its log."""
+    counts = {"answers": log.total_answers, "learners": log.total_learners, "dated": dict(log.dated)}
+    reading = dict(log.reading)  # every process keeps the first one's, so that all have the same fit
+    return counts | {"reading": log.processes.gather_json(reading)[0] if log.processes.count > 1 else reading}

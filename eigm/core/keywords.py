@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 
 from pandas.api.types import is_list_like
 
+from eigm.core.mismatches import new_to_the_fit
 from eigm.core.rows import Context, Input, key_of
+from eigm.data.clocks import check_alike, check_one_unit
 from eigm.data.columns import cells
 from eigm.data.labels import label_text, skill_components, skill_text
 from eigm.data.lanes import round_up
 from eigm.data.read.bank import LARGEST_USUAL_LOGIT
-from eigm.data.responses import KEYS, check_alike
-from eigm.data.roles import REQUIRED, candidates, plain
-from eigm.errors import DataError, listed
+from eigm.data.roles import KEYS, REQUIRED, called, candidates, plain
+from eigm.errors import DataError, listed, warn_of_data
 
 LEAST_WIDTH = 8  # every answer has room for this many single skills, so that a new mix compiles nothing
 
@@ -48,9 +49,17 @@ class Keywords:
     """Reads the keywords of `Tracker.predict` and `Tracker.update` for one fit."""
 
     def __init__(
-        self, inputs: Mapping[str, Input], context: Context, slots: tuple[str, ...], dated: Mapping[str, bool]
+        self,
+        inputs: Mapping[str, Input],
+        context: Context,
+        slots: tuple[str, ...],
+        dated: Mapping[str, bool],
+        reading: Mapping[str, Any],
     ) -> None:
-        self._dated = dated
+        self._dated, self._reading, self._labels = dated, reading, context.labels
+        self.unwarned = {
+            each.column for each in inputs.values()
+        }  # new labels keep coming, so each column warns once
         self._ignored = "skill" if context.has_no_skills else None
         self._inputs = inputs
         self._slots = {kind: "skill" if kind == "component" else kind for kind in slots}
@@ -65,7 +74,14 @@ class Keywords:
 
     def spelling(self, keywords: tuple[str, ...]) -> dict[str, str]:
         """The keyword that gives each column, where one does. Others are ignored, unless they look like a slip."""
-        claims = candidates(dict.fromkeys([*REQUIRED, *keywords]), {role: role for role in REQUIRED})
+        as_fitted = {
+            role: name
+            for role, name in self._reading.get("roles", {}).items()
+            if role not in keywords and called(keywords, name)
+        }
+        claims = candidates(
+            dict.fromkeys([*REQUIRED, *keywords]), as_fitted | {role: role for role in REQUIRED}
+        )
         for role, names in claims.items():
             if len(names) > 1 and role in self.columns and role != self._ignored:
                 raise DataError(
@@ -98,6 +114,9 @@ class Keywords:
                     check_alike(
                         column, {"the fit's log": self._dated[column], "this answer": cells.is_date(value)}
                     )
+                if column == "time" and column in self._dated and inputs[-1] > 0:
+                    own = {"least": inputs[-1], "most": inputs[-1]}
+                    check_one_unit({"the fit's log": self._reading.get("time"), "this answer": own})
             elif kind == "key":
                 inputs.append(key_of(_label(column, value)))
             else:
@@ -106,6 +125,13 @@ class Keywords:
                     raise DataError(f"item= is blank: {needed}")
                 parts = [label] if kind == "label" else skill_components(label)
                 inputs += [codes.get(part, len(codes)) for part in parts]
+                new = [part for part in parts if part and part not in codes]
+                rated = column == "item" and not math.isnan(_number("difficulty", given.get("difficulty")))
+                if new and not rated and column in self.unwarned:
+                    self.warn_once(
+                        column,
+                        f"the {column}{'s' * (len(new) > 1)} {new_to_the_fit(new, self._labels[name])}",
+                    )
                 if kind == "components":
                     width = width_for(len(parts))
                     inputs += [-1] * (width - len(parts))
@@ -114,6 +140,11 @@ class Keywords:
             label = _label(column, given.get(column))
             labels[slot] = skill_components(label) if slot == "component" else [label]
         return Answer(inputs, labels, width)
+
+    def warn_once(self, column: str, message: str) -> None:
+        if column in self.unwarned:
+            warn_of_data(f"{message}. This tracker will not warn of further ones")
+            self.unwarned.discard(column)
 
 
 def _label(column: str, value: Any) -> str:

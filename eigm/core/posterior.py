@@ -11,7 +11,7 @@ from eigm.core.coordinates import Params
 from eigm.core.fit import Fit, padded_draws
 from eigm.core.pointwise import by_learner, replicate
 from eigm.core.problem import Problem, packed
-from eigm.data.read.pipeline import Source, read
+from eigm.data.read.pipeline import Source
 from eigm.data.responses import Responses
 from eigm.errors import DataError
 from eigm.inference.work import in_float64
@@ -48,7 +48,7 @@ def _answers(fit: Fit, log: Source | None) -> Responses:
                 "a saved fit does not keep its log; pass it, as in to_arviz(log, log_likelihood=True)"
             )
         return fit.training
-    answers = read(log)
+    answers = fit.with_history(log)
     if not answers.reported.all():
         raise DataError("this log carries history from `split`, and the unit here is the whole learner")
     return answers.for_fitting()

@@ -12,8 +12,8 @@ import pandas as pd
 
 from eigm.data.columns import cells
 from eigm.data.labels import Labels
-from eigm.data.responses import LABEL_ROLES, Responses
-from eigm.data.roles import ROLES, plain
+from eigm.data.responses import Responses
+from eigm.data.roles import LABEL_ROLES, ROLES, plain
 from eigm.errors import DataError
 
 Row = dict[str, Any]
@@ -83,6 +83,10 @@ def numbers_in(log: Responses, column: str) -> np.ndarray:
     return cells.numbers(found)
 
 
+def difficulties_in(log: Responses) -> np.ndarray:
+    return np.full(log.size, np.nan) if log.difficulty is None else log.difficulty
+
+
 def key_of(label: str) -> int:
     return zlib.crc32(label.encode(errors="replace")) >> 1
 
@@ -91,9 +95,13 @@ def encode(log: Responses, inputs: Mapping[str, Input], context: Context) -> Row
     """Each input as an array with one entry an answer."""
     rows = {}
     for name, (column, kind, needed) in inputs.items():
-        if needed and not has_column(log, column):
+        # A column that was denied its role, such as a `time` of durations, may still be a feature.
+        absent = getattr(log, name) is None if name in ROLES else not has_column(log, column)
+        if needed and absent:
             raise DataError(f"the log has no {column} column: {needed}")
-        if kind == "number":
+        if kind == "number" and absent:
+            rows[name] = np.full(log.size, np.nan)
+        elif kind == "number":
             rows[name] = numbers_in(log, column)
             if needed and np.isnan(rows[name]).any():
                 row = log.table.index[log.table_row[np.isnan(rows[name])].min()]

@@ -7,6 +7,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
@@ -26,9 +27,10 @@ from eigm.core.slots import Layout
 from eigm.core.steps import NOT_FINITE, Advance, Step
 from eigm.core.store import SHARED, Store, key_for
 from eigm.data.lanes import Lanes
-from eigm.data.read.pipeline import Source, read
+from eigm.data.read.options import Options
+from eigm.data.read.pipeline import Source, read_with
 from eigm.data.responses import Responses
-from eigm.errors import DataError
+from eigm.errors import DataError, warn_of_data
 from eigm.inference.work import in_float64
 
 if TYPE_CHECKING:
@@ -68,7 +70,9 @@ class Tracker:
             self._context = Context({"item": pd.Index([], dtype="str")}).merged(fit.context)
         self.fit, self.learn_items = fit, bool(learn_items)
         self._model, self._inputs = model.structure, model.inputs(fit.context)
-        self._keywords = Keywords(self._inputs, self._context, model.slots, fit.dated)
+        self._keywords = Keywords(self._inputs, self._context, model.slots, fit.dated, fit.reading)
+        if learn_items:  # new items are what it is for
+            self._keywords.unwarned.discard("item")
         # One answer is too little work to send to an accelerator.
         self._given = jax.device_put(fit.on_device, jax.local_devices(backend="cpu")[0])
         self._steps = _STEPS.setdefault(fit, {})  # a fit's trackers share their code
@@ -109,7 +113,7 @@ class Tracker:
                 raise DataError(
                     "the lengths differ: " + ", ".join(f"{n} {len(each)}" for n, each in lists.items())
                 )
-            return self._update_batch(pd.DataFrame(given | lists))
+            return self._update_batch(pd.DataFrame(given | lists), of_keywords=True)
         return self._take(learner, outcome_of(correct), columns)
 
     def recommend(self, learner: Any, candidates: Any, target: float = 0.75, **columns: Any) -> pd.DataFrame:
@@ -129,11 +133,13 @@ class Tracker:
         if len(table) == 0:
             return table.assign(p_correct=np.zeros(0))
         asked = table.rename(columns=str).assign(**columns)
-        asked = asked.loc[:, asked.columns.isin(self._keywords.spelling(tuple(asked.columns)).values())]
+        spelling = self._keywords.spelling(tuple(asked.columns))
+        asked = asked[list(spelling.values())].set_axis(list(spelling), axis=1)
         asked = asked.assign(learner=learner_of(learner), correct=math.nan)
-        if "order" not in self._keywords.columns:  # rows that shared an order could be read as one answer
-            asked["order"] = range(len(asked))
-        p = self._run(read(asked, learner="learner", correct="correct"))["p_correct"].to_numpy()
+        log = read_with(asked, Options({"learner": "learner", "correct": "correct"}, as_given=True))
+        for column, message in self.fit.mismatches_in(log).items():
+            self._keywords.warn_once(column, message)
+        p = self._run(log)["p_correct"].to_numpy()
         return table.assign(p_correct=p).take(np.argsort(np.abs(p - target), kind="stable"))
 
     def state(self, learner: Any) -> dict[str, Any]:
@@ -274,14 +280,22 @@ class Tracker:
         step = self._steps.get((self.learn_items, answer.width)) or self._step(answer.width)
         return step.prepare([y, *answer.inputs], keys, checked)
 
-    def _update_batch(self, source: Any) -> pd.DataFrame:
+    def _update_batch(self, source: Any, of_keywords: bool = False) -> pd.DataFrame:
         if isinstance(source, Mapping) and "correct" in source:
             source = pd.DataFrame(source if is_list_like(source["correct"]) else [source])
         if isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
             source = pd.DataFrame(source)
         if isinstance(source, pd.DataFrame) and len(source) == 0:
             return pd.DataFrame(columns=self._columns, dtype=float)
-        log = read(source)
+        options = Options(fitted=self.fit.reading)
+        if (
+            of_keywords
+        ):  # each entry is what a single call would take, unless an order says that some are one answer
+            options = replace(options, is_converted=True, as_given="order" not in source, scale="logit")
+        log = read_with(source, options)
+        for column, message in self.fit.mismatches_in(log).items():
+            if not (self.learn_items and column == "item"):
+                warn_of_data(message)
         if not log.reported.all():  # from `split`: a learner whom the tracker knows has had that history
             known = np.array([name in self for name in log.learner.names.tolist()])
             log = log.select(log.reported | ~known[log.learner.codes])

@@ -1,6 +1,5 @@
 """One log as many, by the labels of a column."""
 
-from collections.abc import Hashable
 from dataclasses import replace
 from itertools import pairwise
 from typing import Any
@@ -10,7 +9,8 @@ import pandas as pd
 
 from eigm.data.columns.coded import rows_of
 from eigm.data.labels import Labels
-from eigm.data.read.repeats import merge_repeated_rows
+from eigm.data.read.options import Options
+from eigm.data.read.repeats import merge_skills
 from eigm.data.responses import Responses, stable_order
 from eigm.data.roles import LABEL_ROLES, ROLES, called, find_column
 from eigm.errors import DataError
@@ -47,14 +47,12 @@ def by_group(log: Responses, column: str) -> dict[str, Responses]:
         own |= {role: Labels(own[role], each[number]) for role, each in names.items()}
         part = replace(log, **own, index=index[a:b], answer_of_row=rows[: b - a], source_row=None, notes=())
         # Groups that use the same names for their learners hide one another's repeated rows.
-        parts[label] = merge_repeated_rows(part, even_with_one_skill=False)
+        parts[label] = merge_skills(part, Options())
     return parts
 
 
 def _groups(log: Responses, column: str) -> Labels:
     """Each answer's group."""
-    if not isinstance(column, Hashable):
-        raise TypeError(f"group is the name of one column, not {column!r}; join several into one")
     for role in LABEL_ROLES:
         if (held := getattr(log, role)) and called([role, log.roles.get(role, role)], column):
             return held

@@ -4,6 +4,7 @@ from eigm.errors import DataError
 
 MOST_ANSWERS = 500_000_000
 MOST_BYTES = 32 << 30  # one file, decompressed
+MOST_ROW_BYTES = 4 << 20
 MOST_SHEET_CELLS = 100_000_000  # a sheet is held as a full rectangle, empty cells included
 # Real logs shrink 5 to 30 times. Past SMALL_BYTES, a file that unpacks to far more than that is refused.
 SMALL_BYTES = 128 << 20

@@ -14,18 +14,11 @@ if TYPE_CHECKING:
     from eigm.data.responses import Responses
 
 
-def tied(log: Responses, key: np.ndarray) -> np.ndarray:
-    """Whether each answer has the learner and the key of the one before."""
-    codes = log.learner.codes
-    return np.r_[False, (codes[1:] == codes[:-1]) & (key[1:] == key[:-1])]
-
-
 def check_one_sequence(log: Responses, source: np.ndarray, parts: str) -> None:
     """Refuse a joined log whose parts restart the order or overlap. `source` numbers each answer's part."""
-    role = "order" if log.order is not None else "time"
-    if (key := getattr(log, role)) is None:
+    if (role := log.key) is None:
         return
-    ties = tied(log, key)
+    ties = log.tied(getattr(log, role))
     shared = np.flatnonzero(ties & (source != np.roll(source, 1)))
     if not len(shared):
         return

@@ -11,17 +11,17 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from eigm.data.clocks import check_alike, check_one_unit
 from eigm.data.columns import coded
+from eigm.data.columns.frames import with_distinct_headers
 from eigm.data.labels import Labels
 from eigm.data.overlap import check_one_sequence
 from eigm.data.processes import ALONE, Processes
-from eigm.data.read.table import counted, with_distinct_headers
-from eigm.data.roles import LABEL_ROLES as LABEL_ROLES
-from eigm.data.roles import ROLES, find_column
+from eigm.data.roles import KEYS, LABEL_ROLES, ROLES, find_column
 from eigm.data.threads import each_column
-from eigm.errors import DataError
+from eigm.errors import DataError, counted
 
-KEYS = ("order", "time")
+AS_READ = "read by eigm"  # marks a frame whose marks and ratings must not be converted a second time
 SORTED_AT_ONCE = 1 << 18
 _PER_ANSWER = (*ROLES, "table_row")
 
@@ -51,6 +51,7 @@ class Responses:
     source_row: np.ndarray | None = None  # each row's position in `table`, where rows share answers
     dated: Mapping[str, bool] = field(default_factory=dict)  # for `order` and `time`, whether they were dates
     doubts: Mapping[object, str] = field(default_factory=dict)  # column -> a number with two readings
+    reading: Mapping[str, Any] = field(default_factory=dict)  # how it was read, as JSON for a fit to keep
     processes: Processes = ALONE  # those that hold the rest of the log, while a shard is fitted
 
     def __len__(self) -> int:
@@ -99,6 +100,16 @@ class Responses:
         """The skills. Without a skill column, all answers share the blank one."""
         return self.skill or Labels.blank(self.size, self.processes)
 
+    def tied(self, key: np.ndarray) -> np.ndarray:
+        """Whether each answer has the learner and the `key` of the one before."""
+        codes = self.learner.codes
+        return np.r_[False, (codes[1:] == codes[:-1]) & (key[1:] == key[:-1])]
+
+    @property
+    def key(self) -> str | None:
+        """The role that puts each learner's answers in order, if any does."""
+        return next((role for role in KEYS if getattr(self, role) is not None), None)
+
     def column(self, name: str) -> pd.Series:
         """A role or any other column, one entry an answer, labelled by the source's rows."""
         held = getattr(self, name) if name in ROLES else None
@@ -114,7 +125,9 @@ class Responses:
         others = ~self.table.columns.isin([*self.roles.values(), *roles])
         known = pd.DataFrame({role: self.column(role).array for role in roles})
         parts = known.take(self.answer_of_row), coded.rows_of(self.table.loc[:, others], self.source_rows())
-        return pd.concat([part.reset_index(drop=True) for part in parts], axis=1).set_axis(self.index)
+        frame = pd.concat([part.reset_index(drop=True) for part in parts], axis=1).set_axis(self.index)
+        frame.attrs[AS_READ] = True
+        return frame
 
     def source_rows(self) -> np.ndarray:
         """Each row's position in `table`."""
@@ -136,6 +149,15 @@ class Responses:
         position = np.cumsum(keep, dtype=np.int32) - 1
         own = self.reporting(keep)
         return own._take(np.flatnonzero(keep), answer_of_row=position[own.answer_of_row])
+
+    def rearranged(self, order: np.ndarray) -> Responses:
+        """The same answers in another `order`, which must keep the learners in theirs."""
+        position = np.empty(self.size, np.int32)
+        position[order] = np.arange(self.size, dtype=np.int32)
+        return replace(self._take(order, answer_of_row=position[self.answer_of_row]), notes=self.notes)
+
+    def noting(self, note: str) -> Responses:
+        return replace(self, notes=(*self.notes, note))
 
     def reporting(self, keep: np.ndarray) -> Responses:
         """The same answers, with those where `keep` is false turned into history."""
@@ -303,16 +325,6 @@ def _runs(starts: np.ndarray, most: int) -> Iterator[tuple[int, int]]:
     return pairwise(np.unique(starts[np.searchsorted(starts, marks)]).tolist())
 
 
-def check_alike(role: str, dated: Mapping[str, bool | None]) -> None:
-    """Refuse a key that is dates in one place and plain numbers in another. None says that it is neither."""
-    places = {kind: place for place, kind in dated.items() if kind is not None}
-    if len(places) > 1:
-        raise DataError(
-            f"the {role} is dates in {places[True]} and numbers in {places[False]}; "
-            f"write them alike, or ignore it in both with {role}=\"\" (--{role} '')"
-        )
-
-
 def joined(named: dict[str, Responses]) -> Responses:
     """Several logs as one, merged by `order` or `time` where all have it, and otherwise one after another.
 
@@ -323,6 +335,7 @@ def joined(named: dict[str, Responses]) -> Responses:
     ]
     for role in roles:
         check_alike(role, {name: log.dated.get(role) for name, log in named.items()})
+    check_one_unit({name: log.reading.get("time") for name, log in named.items()})
     shared = any(log.source_row is not None for log in named.values())
     parts = [_fields(named.pop(name), roles, shared) for name in list(named)]
     table_starts = np.cumsum([0, *(len(part["table"]) for part in parts)])

@@ -1,6 +1,7 @@
 """Which column plays which role."""
 
 import re
+import shlex
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from unicodedata import normalize
@@ -8,6 +9,7 @@ from unicodedata import normalize
 from eigm.errors import DataError, listed
 
 # A role's own name wins over its usual names, which rank equally and win over its last resorts.
+# Last come the names in research data sets.
 USUAL_NAMES = {
     "learner": (
         "learner_id", "student", "student_id", "anon_student_id", "user", "user_id", "username",
@@ -21,13 +23,32 @@ USUAL_NAMES = {
     "time": ("timestamp", "date", "datetime"),
 }  # fmt: skip
 LAST_RESORTS = {"learner": ("email", "email_address", "learner_name", "student_name", "pupil", "examinee")}
+RESEARCH_NAMES = {"learner": ("subject_id", "uid"), "item": ("content_id", "exercise_id")}
 ROLES = tuple(USUAL_NAMES)
 LABEL_ROLES = ("learner", "item", "skill")
+KEYS = ("order", "time")
 REQUIRED = ("learner", "correct")
 LONGEST_LISTED = 400
 
 
-@lru_cache(maxsize=4096, typed=True)
+def option(name: str, value: object = None) -> str:
+    """How a message names a keyword of `eigm.read` and its flag."""
+    return (
+        f"{name}= (--{name})" if value is None else f'{name}="{value}" (--{name} {shlex.quote(str(value))})'
+    )
+
+
+# What a message says before and after the name of a column that is not there.
+LACKING = {
+    "learner": (
+        "",
+        f", or give {option('learner', '')} if one learner gave all answers, or {option('players')} for games",
+    ),
+    "correct": ("there are no outcomes: ", f", or name a matrix's items with {option('wide')}"),
+}
+
+
+@lru_cache(maxsize=1 << 16, typed=True)
 def plain(name: object) -> str:
     """A header without its letter case, spaces and punctuation."""
     return re.sub(r"[\W_]+", "", normalize("NFKC", str(name)).casefold()) or str(name)
@@ -36,7 +57,9 @@ def plain(name: object) -> str:
 _ROLE_AND_RANK = {
     plain(name): (role, rank)
     for role in ROLES
-    for rank, names in enumerate([(role,), USUAL_NAMES[role], LAST_RESORTS.get(role, ())])
+    for rank, names in enumerate(
+        [(role,), USUAL_NAMES[role], LAST_RESORTS.get(role, ()), RESEARCH_NAMES.get(role, ())]
+    )
     for name in names
 }
 
@@ -90,12 +113,11 @@ def assign_roles(
         elif len(some) > 1:
             find_column(columns, some[0], f"the {role}")
             raise DataError(
-                f"columns {listed(map(repr, some))} could each be the {role}; "
-                f"choose one with {role}= (--{role})"
+                f"columns {listed(map(repr, some))} could each be the {role}; choose one with {option(role)}"
             )
         elif not some and role in required:
-            lack = "there are no outcomes: " * (role == "correct")
             raise DataError(
-                f"{lack}no column for {role!r} among {_shown(columns)}; name it with {role}= (--{role})"
+                f"{LACKING[role][0]}no column for {role!r} among {_shown(columns)}; "
+                f"name it with {option(role)}{LACKING[role][1]}"
             )
     return {role: found[role][0] for role in ROLES if role in found}

@@ -11,8 +11,10 @@ import pandas as pd
 
 from eigm.core.fit import Fit
 from eigm.data.columns import cells
-from eigm.data.read.pipeline import Source, read
+from eigm.data.read.options import Options
+from eigm.data.read.pipeline import Source, read, read_with
 from eigm.data.responses import Responses
+from eigm.data.roles import ROLES
 from eigm.errors import DataError
 from eigm.evaluation.metrics import ability_errors
 from eigm.evaluation.trials import Entries, Split, fit_all, fit_quietly, named_entries
@@ -56,7 +58,7 @@ def estimated_learning(fit: Fit, log: Source) -> pd.Series:
 
     Both are `mastery_before`, so the first is the skill's prior (Khajah et al., figure 4).
     """
-    log = read(log)
+    log = fit.with_history(log)
     traced = fit.trace_answers(log)
     if "mastery_before" not in traced:
         raise ValueError(f"{type(fit.model).__name__} has no mastery to learn; BKT and KTIRT do")
@@ -67,7 +69,7 @@ def estimated_learning(fit: Fit, log: Source) -> pd.Series:
 
 def learning_curves(log: Source, fit: Fit | None = None) -> pd.DataFrame:
     """By skill and opportunity from 1: the mean outcome `observed`, `n` answers, and a fit's `predicted`."""
-    log = read(log)
+    log = read(log) if fit is None else fit.with_history(log)
     answers = _by_sequence(log).assign(observed=log.correct)
     if fit is not None:
         answers["predicted"] = fit.trace_answers(log)["p_correct"]
@@ -120,7 +122,7 @@ def curve_band(fit: Fit, log: Source, resamples: int = 200, seed: int = 0) -> pd
     """The 95% band, `mean_low` to `mean_high`, of a fit's curve over refits to resamples of the learners."""
     if "curve" not in fit.params or resamples < 2:
         raise ValueError("a band needs a fit with a growth curve, and at least two resamples")
-    log = read(log).for_fitting()
+    log = fit.read(log).for_fitting()
     answers = replace(
         log, index=pd.RangeIndex(log.size), answer_of_row=np.arange(log.size), source_row=None
     ).to_frame()
@@ -129,11 +131,15 @@ def curve_band(fit: Fit, log: Source, resamples: int = 200, seed: int = 0) -> pd
         model = replace(model, **fit.params["population"][["k", "bandwidth"]].iloc[0].to_dict())
     rng = np.random.default_rng(seed)
 
-    def resample() -> pd.DataFrame:
+    as_read = Options({role: role if getattr(log, role) is not None else "" for role in ROLES}, as_given=True)
+
+    def resample() -> Responses:
         drawn = rng.integers(len(log.learner), size=len(log.learner))
         lengths = log.lengths[drawn]
         rows = np.arange(lengths.sum()) + np.repeat(log.starts[drawn] + lengths - lengths.cumsum(), lengths)
-        return answers.take(rows).assign(learner=np.repeat(np.arange(len(drawn)), lengths))
+        return read_with(
+            answers.take(rows).assign(learner=np.repeat(np.arange(len(drawn)), lengths)), as_read
+        )
 
     refits = fit_all(
         ((model, resample()) for _ in range(resamples)), "ml" if fit.method == "ml" else "map", seed
@@ -145,7 +151,7 @@ def curve_band(fit: Fit, log: Source, resamples: int = 200, seed: int = 0) -> pd
 
 def errors_by_iteration(fit: Fit, log: Source, reference: str = "reference") -> pd.DataFrame:
     """At each iteration, the `rmse`, `bias` and `spearman` of a fit's abilities against a column of true ones."""
-    log = read(log)
+    log = fit.with_history(log)
     traced = fit.trace_answers(log)
     if "ability" not in traced:
         raise ValueError(f"{type(fit.model).__name__} estimates no ability")

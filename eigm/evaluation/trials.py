@@ -111,7 +111,7 @@ class Split:
         bank = fit_quietly(model_class("dynamic-rasch")(), self.train).params["items"]["difficulty"]
         items = bank.index.union(self.test.item.names).union(self.train.item.names)
         bank = bank.reindex(items, fill_value=bank.mean())
-        return Split(read(self.train, difficulties=bank), read(self.test, difficulties=bank))
+        return Split(*(read(own, difficulties=bank, scale="logit") for own in (self.train, self.test)))
 
     def as_needed_by(self, model: Model) -> Split:
         log = self.train

@@ -15,7 +15,7 @@ from eigm.core.arrival import waves
 from eigm.core.fit import Fit
 from eigm.core.model import Model, numbered_learners
 from eigm.core.params import Normal, Param, Values
-from eigm.core.rows import Context, Input, Row, encode, labels_in, numbers_in
+from eigm.core.rows import Context, Input, Row, difficulties_in, encode, labels_in
 from eigm.core.tracing import Block, State, advance
 from eigm.data.responses import Responses, earlier_alike, places_in_runs, stable_order
 from eigm.inference.compiled import entry_point
@@ -41,7 +41,7 @@ def elo_step(rating: Any, difficulty: Any, y: Any, k: Any, k_wrong: Any = None) 
 def rated_context(log: Responses) -> Context:
     """A rating model's context. It has items only if some answer's difficulty must come from its item."""
     context = items.context(log)
-    return context if np.isnan(numbers_in(log, "difficulty")).any() else Context(facts=context.facts)
+    return context if np.isnan(difficulties_in(log)).any() else Context(facts=context.facts)
 
 
 def rated_inputs(context: Context) -> dict[str, Input]:
@@ -56,7 +56,7 @@ def rated_inputs(context: Context) -> dict[str, Input]:
 
 def start_parameter(given: float | None, log: Responses) -> Param:
     """Every learner's first rating, which is expected to be near the first difficulties."""
-    first = np.nan_to_num(numbers_in(log, "difficulty")[log.starts[:-1]], nan=items.level(log)).mean()
+    first = np.nan_to_num(difficulties_in(log)[log.starts[:-1]], nan=items.level(log)).mean()
     return Param.unless_given(given, first, Normal(first, 2.0), len(log.learner))
 
 

@@ -14,7 +14,7 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
-from eigm.data.write.tables import replacing
+from eigm.data.write.replacing import replacing
 from eigm.evaluation import diagnostics
 from eigm.evaluation.comparison import Comparison
 from eigm.report import plot, wording

@@ -14,6 +14,7 @@ from eigm.core.fit import Fit
 from eigm.data.columns import cells
 from eigm.data.labels import label_text, skill_text
 from eigm.data.read.pipeline import Source, read
+from eigm.data.responses import Responses
 from eigm.errors import DataError, listed
 from eigm.evaluation import diagnostics
 from eigm.evaluation.comparison import Comparison
@@ -126,7 +127,7 @@ def learner_path(
     ax: Axes | None = None,
 ) -> Axes:
     """One learner's ability after each answer, by each fit, beside a column of true ones (figure 4)."""
-    log, learner = read(log), label_text(learner)
+    log, learner = _read_for(fits, log), label_text(learner)
     if learner not in log.learner.names:
         raise DataError(f"there is no learner {learner!r}; the log has {listed(log.learner.names)}")
     log = log.select((log.learner.codes == log.learner.names.get_loc(learner)) & ~np.isnan(log.correct))
@@ -190,7 +191,7 @@ def presentation_order(
 
 def estimated_learning(fits: Fit | Mapping[str, Fit], log: Source, *, ax: Axes | None = None) -> Axes:
     """A box plot of each sequence's gain in mastery, for the fits that have one (Khajah et al., figure 4)."""
-    log = read(log)
+    log = _read_for(fits, log)
     tracing = {name: fit for name, fit in _named(fits).items() if "mastery" in fit.trace_answers(log)}
     if not tracing:
         raise ValueError("none of these fits has a mastery to learn; BKT and KTIRT do")
@@ -276,6 +277,10 @@ def abilities(learners: pd.DataFrame, column: str = "ability", *, ax: Axes | Non
     ax.hist(learners[column].dropna(), "sturges", color=BLUE, alpha=0.6, edgecolor="white")
     ax.locator_params(axis="y", integer=True)
     return ax
+
+
+def _read_for(fits: Fit | Mapping[str, Fit], log: Source) -> Responses:
+    return next((fit.with_history(log) for fit in _named(fits).values()), None) or read(log)
 
 
 def _named(fits: Fit | Mapping[str, Fit]) -> Mapping[str, Fit]:

@@ -15,12 +15,26 @@ import pandas as pd
 import pyarrow as pa
 
 from eigm.data.columns import coded, dates
-from eigm.data.labels import Labels
-from eigm.errors import DataError, listed
+from eigm.errors import DataError
 
-RIGHT = ("true", "t", "yes", "y", "correct", "right", "pass", "passed", "success", "win", "won")
-WRONG = ("false", "f", "no", "n", "incorrect", "wrong", "fail", "failed", "failure", "loss", "lose", "lost")
-OUTCOME_WORDS = dict.fromkeys(RIGHT, 1.0) | dict.fromkeys(WRONG, 0.0) | {"draw": 0.5}
+RIGHT = ("true", "t", "yes", "y", "correct", "right", "pass", "passed", "success", "win", "won", "w")
+WRONG = (
+    "false",
+    "f",
+    "no",
+    "n",
+    "incorrect",
+    "wrong",
+    "fail",
+    "failed",
+    "failure",
+    "loss",
+    "lose",
+    "lost",
+    "l",
+)
+DRAWN = ("draw", "drawn", "d", "tie", "1\N{FRACTION SLASH}2")  # the last is ½, once tidied
+OUTCOME_WORDS = dict.fromkeys(RIGHT, 1.0) | dict.fromkeys(WRONG, 0.0) | dict.fromkeys(DRAWN, 0.5)
 BOOLEANS = {"true": "1", "false": "0"}  # as a file spells them in a feature
 BLANK = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "-", "."})
 NOT_AN_OUTCOME = "is not an outcome; use 1, 0, a share between them, or a word such as correct or incorrect"
@@ -75,11 +89,15 @@ def with_point(text: pd.Series, mark: str) -> pd.Series:
     return text.str.replace("[. ']" if mark == "," else "[, ']", "", regex=True).str.replace(",", ".")
 
 
+def readable_with(mark: str, text: pd.Series) -> np.ndarray:
+    """Whether each tidy cell is blank, or a number with this decimal mark."""
+    return (text.str.fullmatch(NUMBER[mark]) | text.isin(BLANK)).to_numpy()
+
+
 def marks_of(column: pd.Series) -> str:
     """The decimal marks that every filled cell can be read with: both, one, or none if they are not numbers."""
     text = tidy(column.drop_duplicates())
-    blank = text.isin(BLANK)
-    return "".join(mark for mark in ".," if (text.str.fullmatch(NUMBER[mark]) | blank).all())
+    return "".join(mark for mark in ".," if readable_with(mark, text).all())
 
 
 def check_mark(name: object, doubts: Mapping[object, str]) -> None:
@@ -120,7 +138,7 @@ def time(cell: Any) -> float:
             cell = datetime.fromisoformat(cell)
     if isinstance(cell, datetime):
         return np.nan if cell is pd.NaT else dates.days_of_moment(cell)
-    return _one(cell, _times, "a number or a date")
+    return _one(cell, times_or_infinity, "a number or a date")
 
 
 def is_date(cell: Any) -> bool:
@@ -132,7 +150,11 @@ def is_date(cell: Any) -> bool:
 
 def numbers(column: pd.Series) -> np.ndarray:
     """Finite numbers, with NaN for blanks. The column's own cells show which decimal mark it uses."""
-    return _checked(column, _convert(column, _numbers_of_text), "is not a finite number")
+    return _checked(column, numbers_or_infinity(column), "is not a finite number")
+
+
+def numbers_or_infinity(column: pd.Series) -> np.ndarray:
+    return _convert(column, _numbers_of_text)
 
 
 def outcomes_or_infinity(column: pd.Series) -> np.ndarray:
@@ -142,45 +164,29 @@ def outcomes_or_infinity(column: pd.Series) -> np.ndarray:
     return np.where(outside, np.inf, values) if outside.any() else values
 
 
-def outcomes(column: pd.Series) -> np.ndarray:
-    """Outcomes from 0 to 1, with NaN for blanks."""
-    return _checked(column, outcomes_or_infinity(column), NOT_AN_OUTCOME)
-
-
-def words(column: pd.Series) -> pd.Series:
-    """Cells as tidy labels."""
-    labels = Labels.of(column)
-    return tidy(pd.Series(labels.names)).take(labels.codes)
-
-
-def are(column: pd.Series, right: str) -> np.ndarray:
-    """1 where a column of two words has the word `right`, and 0 where it has the other."""
-    text, wanted = words(column), words(pd.Series([right])).iloc[0]
-    blank = text.isin(BLANK - {wanted, "none"})
-    if not wanted.isalnum() and (blank | (text == wanted)).all():
-        blank &= text != "-"  # the opposite of a plus or a tick
-    found = text[~blank].unique().tolist()
-    if len(found) > 2 or (found and wanted not in found):
-        raise DataError(
-            f"with right={right!r}, column {column.name!r} must hold that and at most one other word, "
-            f"but it holds {listed(map(repr, found))}"
-        )
-    return np.where(blank, np.nan, text == wanted)
-
-
 def holds_dates(column: pd.Series) -> bool:
     """Whether the first filled cell is neither a number nor a time of day."""
     if column.dtype.kind in "biufmM":
         return column.dtype.kind == "M"
+    if (
+        len(column)
+        and isinstance(cell := column.iloc[0], str)
+        and cell.isascii()
+        and cell.strip().lower() not in BLANK
+    ):
+        return is_date(cell)
     chunks = (tidy(column.iloc[first : first + 1000]) for first in range(0, len(column), 1000))
     filled = (text for chunk in chunks for text in chunk[~chunk.isin(BLANK)])
     return is_date(next(filled, "0"))
 
 
-def times(column: pd.Series, dayfirst: bool | None = None) -> np.ndarray:
-    """Numbers as they are, and dates as days since 1970, with NaN for blanks."""
+def times(column: pd.Series, dayfirst: bool | None = None, in_doubt: bool | None = None) -> np.ndarray:
+    """Numbers as they are, and dates as days since 1970, with NaN for blanks.
+
+    `in_doubt` stands in for `dayfirst` only where the dates themselves do not show it.
+    """
     cause = "is unreadable: the column must hold only numbers, or only dates such as 2026-03-31 14:05"
-    return _checked(column, _times(column, dayfirst), cause)
+    return _checked(column, times_or_infinity(column, dayfirst, in_doubt), cause)
 
 
 def _one(cell: Any, convert: Callable[[pd.Series], np.ndarray], wanted: str) -> float:
@@ -236,9 +242,11 @@ def _outcomes_of_text(column: pd.Series) -> np.ndarray:
     return np.where(np.isnan(words), _numbers_of_text(text), words)
 
 
-def _times(column: pd.Series, dayfirst: bool | None = None) -> np.ndarray:
+def times_or_infinity(
+    column: pd.Series, dayfirst: bool | None = None, in_doubt: bool | None = None
+) -> np.ndarray:
     if coded.is_coded(column):
-        return coded.by_text(column, lambda texts: _times(texts, dayfirst))
+        return coded.by_text(column, lambda texts: times_or_infinity(texts, dayfirst, in_doubt))
     if column.dtype.kind == "m":
         return (column / pd.Timedelta(days=1)).to_numpy(np.float64, na_value=np.nan)
     if column.dtype.kind == "M" and pa.types.is_timestamp((stamps := pa.array(column)).type):
@@ -254,7 +262,7 @@ def _times(column: pd.Series, dayfirst: bool | None = None) -> np.ndarray:
         if not others.any():
             return plain
         days = np.where(np.isnan(plain), np.nan, np.inf)
-        days[others] = dates.days_of_text(tidy(distinct[others]), dayfirst)
+        days[others] = dates.days_of_text(tidy(distinct[others]), dayfirst, in_doubt)
         return days if np.isfinite(days).sum() >= np.isfinite(plain).sum() else plain
 
     return _convert(column, of_text)

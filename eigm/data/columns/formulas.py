@@ -1,16 +1,24 @@
 """Text that a spreadsheet would run as a formula, made harmless in delimited files and restored from them."""
 
+import re
+
 import pandas as pd
 
-from eigm.data.columns import coded
+from eigm.data.columns.frames import with_text_changed
 
 # What a spreadsheet would run. Apostrophes already there count, so that the escape can be undone.
 _FORMULA = r"'*(?:\s*[=+\-@]|[\t\r])"
 _NUMBER_OR_DASH = r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|-"
 
 
+# A spreadsheet that splits at semicolons honours quotes only at the start of its own cells. The closing quote then
+# spoils a formula after a semicolon, unless more text lets the formula end first.
+_AFTER_SEMICOLON = r"""(?=(?:'*\s*[=+\-@]).*[;"\r\n])"""
+
+
 def escaped(text: pd.Series) -> pd.Series:
     """With an apostrophe before any text that a spreadsheet would take for a formula."""
+    text = _replaced_after_semicolons(text, f";{_AFTER_SEMICOLON}", ";'")
     risky = text.str.match(_FORMULA)
     if not risky.any():
         return text
@@ -21,11 +29,18 @@ def unescaped(table: pd.DataFrame) -> pd.DataFrame:
     """Less the apostrophes that writing put before formulas."""
 
     def unescape(text: pd.Series) -> pd.Series:
-        return text.str.replace(f"^'({_FORMULA})", r"\1", regex=True)
+        if not text.str.contains("'", regex=False).any():
+            return text
+        text = text.str.replace(f"^'({_FORMULA})", r"\1", regex=True)
+        return _replaced_after_semicolons(text, f";'{_AFTER_SEMICOLON}", ";")
 
     table = table.set_axis(unescape(pd.Series(table.columns, dtype="str")).array, axis=1)
-    for position, (_, column) in enumerate(table.items()):
-        text = coded.texts_of(column) if coded.is_coded(column) else column
-        if text.dtype == "str" and text.str.startswith("'").any():
-            table.isetitem(position, coded.respelled(column, unescape))
-    return table
+    return with_text_changed(table, range(table.shape[1]), unescape)
+
+
+def _replaced_after_semicolons(text: pd.Series, pattern: str, new: str) -> pd.Series:
+    rows = text.str.contains(r";'*\s*[=+\-@]").to_numpy()
+    if rows.any():
+        text = text.copy()
+        text[rows] = [re.sub(pattern, new, cell, flags=re.DOTALL) for cell in text[rows]]
+    return text

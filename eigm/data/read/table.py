@@ -1,29 +1,18 @@
-"""What passes between the steps of reading: the user's choices, and a table on its way to being a log."""
+"""A table on its way to being a log."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from eigm.data.columns import coded
-
-
-@dataclass(frozen=True)
-class Choices:
-    """The keywords of `eigm.read`."""
-
-    named: Mapping[str, str | None] = field(default_factory=dict)  # role -> column, or "" for none
-    scale: str = "logit"
-    attempts: str = "first"
-    wide: Sequence[str] = ()
-    right: str | None = None
-    dayfirst: bool | None = None
-    decimal: str | None = None
-    sheet: str | None = None
+from eigm.data.columns import cells, coded
+from eigm.data.labels import Labels
+from eigm.data.roles import called, find_column
+from eigm.errors import counted
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,10 +24,14 @@ class Table:
     notes: tuple[str, ...] = ()
     derived: Mapping[str, str] = field(default_factory=dict)  # role -> what its added column was made from
     doubts: Mapping[object, str] = field(default_factory=dict)  # column -> a number with two readings
-    numbered_within: tuple[str, ...] = ()  # roles whose labels, such as "Q1", mean nothing in another table
-    repeats_answers: bool = False  # whether rows with one order are one answer even when their skills agree
-    is_scored: bool = False  # whether `right` has been applied to its outcomes
-    is_quiz: bool = False  # whether its items always take the name of its file
+    decimal: str | None = None  # the decimal mark, where the file shows it
+    # "log" is anybody's; an "export" has a platform's known columns; a "matrix" or "quiz" had a column an item.
+    layout: Literal["log", "export", "matrix", "quiz"] = "log"
+    # Whether rows at one moment "may" be one answer, "do" so by the format's own rule, or "never" are.
+    repeats: Literal["may", "do", "never"] = "may"
+    is_scored: bool = False  # whether its outcomes and difficulties are shares and logits already
+    local_labels: tuple[str, ...] = ()  # roles whose labels, such as "Q1", mean nothing in another table
+    zones: object = None  # the column that has each time's zone
 
     def noting(self, note: str) -> Table:
         return replace(self, notes=(*self.notes, note))
@@ -51,24 +44,30 @@ class Table:
         note = f"skipped {counted(int((~kept).sum()), 'row')} ({what})"
         return replace(self, frame=coded.pruned(self.frame[kept]), index=self.index[kept]).noting(note)
 
-    def adding(self, role: str, cells: object, origin: object) -> Table:
+    def adding(self, role: str, values: object, origin: object) -> Table:
         """With a column for `role`, under the role's own name."""
-        frame = self.frame.loc[:, self.frame.columns != role].assign(**{role: cells})
+        frame = self.frame.loc[:, self.frame.columns != role].assign(**{role: values})
         return replace(self, frame=frame, derived={**self.derived, role: str(origin)})
 
+    def repeating(self, rows: np.ndarray) -> Table:
+        """With these rows, some of them several times. Results are then numbered afresh."""
+        return replace(self, frame=self.frame.take(rows), index=pd.RangeIndex(len(rows)))
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    def present(self, *names: object) -> list[pd.Series]:
+        """Those of these columns that it has."""
+        headers = self.frame.columns.tolist()
+        return [self.frame[find_column(headers, name, "this use")] for name in names if called(headers, name)]
 
 
-def with_distinct_headers(frame: pd.DataFrame) -> pd.DataFrame:
-    """Repeated headers numbered as pandas numbers them: `a`, `a.1`, `a.2`."""
-    if frame.columns.is_unique:
-        return frame
-    taken, seen, headers = set(frame.columns), Counter[object](), []
-    for header in frame.columns:
-        while seen[header] and f"{header}.{seen[header]}" in taken:
-            seen[header] += 1
-        headers.append(f"{header}.{seen[header]}" if seen[header] else header)
-        seen[header] += 1
-    return frame.set_axis(headers, axis=1)
+def labels(column: pd.Series) -> pd.Series:
+    """A column's cells as the text of their labels."""
+    return pd.Series(Labels.of(column).text(), column.index, name=column.name)
+
+
+def first_filled(columns: list[pd.Series]) -> pd.Series:
+    """In each row, the label in the first of these columns that is not blank."""
+    filled = labels(columns[0])
+    for column in columns[1:]:
+        blank = cells.tidy(filled).isin(cells.BLANK).to_numpy()
+        filled = filled.mask(blank, labels(column).array) if blank.any() else filled
+    return filled

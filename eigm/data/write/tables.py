@@ -1,17 +1,16 @@
-"""Writing tables and other files, so that a failure leaves what was there."""
+"""Tables as CSV, Parquet and workbooks."""
 
 import gzip
 import io
 import os
-import shutil
 import sys
-import uuid
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,38 +19,19 @@ import pyarrow.compute as pc
 
 from eigm.data.columns import cells, coded
 from eigm.data.columns.formulas import escaped
-from eigm.data.read.table import with_distinct_headers
+from eigm.data.columns.frames import with_distinct_headers
 from eigm.data.roles import LABEL_ROLES, candidates
 from eigm.data.threads import each_column
+from eigm.data.write.replacing import replacing
 
 SHEET_ROWS, SHEET_COLUMNS, CELL_LETTERS = 1_048_576, 16_384, 32_767
 LEAST_ROUNDED = 10**15  # a sheet keeps 15 digits
 LEAST_WITH_EXPONENT = 1e10  # as Arrow spells floats
-# A number that loses nothing by being stored as one: not 007, nor an id too long for a double.
-_LOSSLESS_NUMBER = r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:e[+-][0-9]{1,2})?"
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole."""
-    if Path(path).exists() and not Path(path).is_file():  # a pipe or a device cannot be replaced
-        with open(path, "wb") as stream:
-            yield stream
-        return
-    target = Path(path).resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        with open(draft, "xb") as stream:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        os.replace(draft, target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
-    finally:
-        draft.unlink(missing_ok=True)
+_NUMBER = (
+    r"-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:e[+-][0-9]{1,2})?"  # not 007, nor an id too long for a double
+)
+_LOSES_DIGITS = r"\.[0-9]+0$|^-?[1-9][0-9.]{18}"  # 1.10 may be a section or a version
+SEPARATORS = ",;\t|"  # a spreadsheet splits at whichever its settings say
 
 
 def write_table(table: pd.DataFrame, path: str | os.PathLike[str] | None) -> None:
@@ -97,8 +77,11 @@ def _number_kinds(table: pd.DataFrame) -> dict[str, str | None]:
     kinds: dict[str, str | None] = {}
     for position in _text_positions(table):
         name, column, kind = _headers(table).iloc[position], table.iloc[:, position], None
-        if not candidates([name], {}).keys() & LABEL_ROLES and _numerals(column.iloc[:1000]) is not None:
+        roles = candidates([name], {}).keys()
+        if not roles & LABEL_ROLES and _numerals(column.iloc[:1000]) is not None:
             distinct = _numerals(column)
+            if distinct is not None and not roles and distinct.str.contains(_LOSES_DIGITS).any():
+                distinct = None
             if distinct is not None and len(distinct) and pd.Index(cells.numbers(distinct)).is_unique:
                 kind = "Float64" if distinct.str.contains("[.e]").any() else "Int64"
         kinds[name] = kind if kinds.get(name, kind) == kind else None  # namesakes must agree
@@ -109,7 +92,7 @@ def _numerals(column: pd.Series) -> pd.Series | None:
     """A column's distinct texts, if all are numbers."""
     text = coded.texts_in_use(column) if coded.is_coded(column) else cells.as_text(column).drop_duplicates()
     text = text[text != ""]
-    return text if text.str.fullmatch(_LOSSLESS_NUMBER).all() else None
+    return text if text.str.fullmatch(_NUMBER).all() else None
 
 
 def _typed(table: pd.DataFrame, kinds: dict[str, str | None]) -> pd.DataFrame:
@@ -129,15 +112,15 @@ def _write_text(parts: Iterable[pd.DataFrame], stream: Any, separator: str = ","
     between, end, nothing = (pa.scalar(mark, pa.large_string()) for mark in (separator, "\n", ""))
     for number, part in enumerate(parts):
         if number == 0:
-            stream.write((separator.join(_cells(_headers(part), separator).to_pylist()) + "\n").encode())
+            stream.write((separator.join(_cells(_headers(part)).to_pylist()) + "\n").encode())
         columns = {str(at): column for at, (_, column) in enumerate(part.items())}
-        *others, last = each_column(lambda _, column: _cells(column, separator), columns, len(part)).values()
+        *others, last = each_column(lambda _, column: _cells(column), columns, len(part)).values()
         lines = pc.binary_join_element_wise(*others, pc.binary_join_element_wise(last, end, nothing), between)
         if len(lines):
             stream.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
 
 
-def _cells(column: pd.Series, separator: str) -> pa.Array:
+def _cells(column: pd.Series) -> pa.Array:
     """A column as it is spelled in delimited text."""
     if column.dtype.kind in "iufM":
         values = pa.array(column)
@@ -147,7 +130,7 @@ def _cells(column: pd.Series, separator: str) -> pa.Array:
         values = _spelled(values).fill_null("")
     else:
         text = escaped(cells.as_text(column))
-        if (special := text.str.contains(f'["\r\n{separator}]')).any():
+        if (special := text.str.contains(f'["\r\n{SEPARATORS}]')).any():
             text = text.mask(special, '"' + text.str.replace('"', '""') + '"')
         values = pa.array(text, pa.large_string())
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
@@ -181,12 +164,26 @@ def _check_sheet(rows: int, columns: int) -> None:
 
 
 def _write_workbook(parts: Iterable[pd.DataFrame], stream: Any) -> None:
+    from xlsxwriter.exceptions import FileCreateError
+
+    whole = io.BytesIO()  # a workbook's writer goes back in its file, which gzip cannot
+    table = pd.concat(parts)  # a sheet is small
+    try:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            _fill_workbook(table, whole, folder)
+    except (OSError, FileCreateError) as error:
+        cause = error if isinstance(error, OSError) else error.args[0]
+        raise OSError(
+            cause.errno, f"{cause.strerror} in {tempfile.gettempdir()}; TMPDIR names another folder"
+        ) from None
+    stream.write(whole.getbuffer())
+
+
+def _fill_workbook(table: pd.DataFrame, whole: io.BytesIO, folder: str) -> None:
     import xlsxwriter
 
-    table = pd.concat(parts)  # a sheet is small
     _check_sheet(*table.shape)
-    options = {"constant_memory": True, "nan_inf_to_errors": True, "remove_timezone": True}
-    whole = io.BytesIO()  # a workbook's writer goes back in its file, which gzip cannot
+    options = {"constant_memory": True, "nan_inf_to_errors": True, "remove_timezone": True, "tmpdir": folder}
     with xlsxwriter.Workbook(whole, options | {"default_date_format": "yyyy-mm-dd hh:mm:ss"}) as book:
         sheet = book.add_worksheet("results")
         sheet.add_write_handler(str, _write_string)  # `write` would make formulas and links of some text
@@ -200,7 +197,6 @@ def _write_workbook(parts: Iterable[pd.DataFrame], stream: Any) -> None:
         rows = table.astype(object).where(table.notna(), None).itertuples(index=False, name=None)
         for number, row in enumerate(rows, 1):
             sheet.write_row(number, 0, row)
-    stream.write(whole.getbuffer())
 
 
 def _write_integer(sheet: Any, row: int, column: int, number: int, *style: Any) -> int:

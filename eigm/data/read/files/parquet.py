@@ -24,7 +24,7 @@ def from_arrow(table: pa.Table) -> pd.DataFrame:
     return table.to_pandas(integer_object_nulls=True, split_blocks=True)  # as floats, long ids would collide
 
 
-def read_parquet(raw: Bytes, named: Mapping[str, str | None]) -> pd.DataFrame:
+def read_parquet(raw: Bytes, named: Mapping[str, str]) -> pd.DataFrame:
     try:
         return _read(raw, named)
     except DataError:
@@ -33,7 +33,7 @@ def read_parquet(raw: Bytes, named: Mapping[str, str | None]) -> pd.DataFrame:
         raise DataError(f"the Parquet file is damaged ({error})") from error
 
 
-def _read(raw: Bytes, named: Mapping[str, str | None]) -> pd.DataFrame:
+def _read(raw: Bytes, named: Mapping[str, str]) -> pd.DataFrame:
     """A column at a time. In a long file, text stays coded and the roles' integers take the fewest bytes."""
     import pyarrow.parquet
 

@@ -3,7 +3,7 @@
 This takes only regular files: UTF-8, with each line one whole row. `delimited` takes the rest, and names faults.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -13,28 +13,33 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from eigm.data import limits
 from eigm.data.columns import cells, coded
+from eigm.data.read.files import parser
+from eigm.data.read.files.header import Header
+from eigm.data.read.files.parser import TEXT
 from eigm.data.read.files.streams import Bytes, count_lines, release
+from eigm.data.roles import KEYS, LABEL_ROLES, candidates
 from eigm.data.threads import each_column
 
 PIECE_BYTES = 8 << 20
 SAMPLE_BYTES = 1 << 20
 MOST_DISTINCT = 0.8  # of a sample's cells, in a column that is worth coding
 
-TEXT = pa.large_string()
 CODED = pa.dictionary(pa.int32(), TEXT)
 NUMBERS_AND_DATES = (pa.int64(), pa.float64(), pa.timestamp("us"), pa.timestamp("us", "UTC"))
 UNCOPIED = {kind: pd.ArrowDtype(kind) for kind in NUMBERS_AND_DATES if pa.types.is_timestamp(kind)}
 
 
-def read_in_pieces(
-    text: Bytes, start: int, separator: str, width: int, labels: Collection[int], numbers: Collection[int]
-) -> pd.DataFrame | None:
-    """The rows from `start` on, if they are regular. `labels` and `numbers` are columns known to hold those."""
-    parse = partial(_parse, text, separator)
+def read_in_pieces(text: Bytes, header: Header, named: Mapping[str, str]) -> pd.DataFrame | None:
+    """The rows below the header, labelled as a spreadsheet numbers them, if they are regular."""
+    found, start, width = candidates(header.names, named), header.end, len(header.names)
+    labels, numbers = (
+        [header.names.index(str(name)) for role in roles for name in found.get(role, [])]
+        for roles in (LABEL_ROLES, ("difficulty", *KEYS))
+    )
+    parse = partial(_parse, text, header.separator)
     try:
         sample = parse([TEXT] * width, next(_spans(text, start, SAMPLE_BYTES)))
     except (pa.ArrowInvalid, StopIteration):
@@ -49,7 +54,12 @@ def read_in_pieces(
                 limits.check_answers(rows := rows + piece.num_rows)
                 for at, column in enumerate(piece):
                     chunks[at] += column.chunks
-            return pd.DataFrame(each_column(lambda _, own: joined_chunks(own), chunks, rows), copy=False)
+            frame = pd.DataFrame(each_column(lambda _, own: joined_chunks(own), chunks, rows), copy=False)
+            frame.index, frame.columns = (
+                pd.RangeIndex(header.above + 2, header.above + 2 + rows),
+                header.names,
+            )
+            return frame
     return None
 
 
@@ -100,17 +110,11 @@ def _spans(text: Bytes, start: int, size: int) -> Iterator[tuple[int, int]]:
 def _parse(text: Bytes, separator: str, kinds: list[pa.DataType], span: tuple[int, int]) -> pa.Table:
     """Raises `ArrowInvalid` unless each line is a row with a cell of each kind."""
     start, stop = span
-    if stop - start > 2 * PIECE_BYTES:
+    if stop - start > PIECE_BYTES + limits.MOST_ROW_BYTES:
         raise pa.ArrowInvalid("a line has no end")
-    names, quoted = [str(at) for at in range(len(kinds))], text.find(b'"', start, stop) >= 0
-    table = pyarrow.csv.read_csv(
-        pa.BufferReader(pa.py_buffer(text)[start:stop]),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=stop - start + 1, use_threads=False),
-        pyarrow.csv.ParseOptions(delimiter=separator, quote_char=quoted and '"'),
-        pyarrow.csv.ConvertOptions(
-            column_types=dict(zip(names, kinds, strict=True)), null_values=[""], check_utf8=False
-        ),
-    )
+    parser.check_line_lengths(text, start, stop)
+    quoted = text.find(b'"', start, stop) >= 0
+    table = parser.parse_even(pa.py_buffer(text)[start:stop], separator, kinds, quoted)
     for chunk in (chunk for column in table for chunk in column.chunks):
         getattr(chunk, "dictionary", chunk).validate(full=True)  # UTF-8, once for each distinct text
     lines = count_lines(text, start, stop) + (text[stop - 1 : stop] != b"\n")
@@ -118,4 +122,4 @@ def _parse(text: Bytes, separator: str, kinds: list[pa.DataType], span: tuple[in
     if table.num_rows != lines or last_line.count(b'"') % 2:
         raise pa.ArrowInvalid("a line is empty, or a cell has several")
     release(text, start, stop)
-    return pa.table([narrowed(column) for column in table], names)
+    return pa.table([narrowed(column) for column in table], table.column_names)

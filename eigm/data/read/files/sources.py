@@ -1,33 +1,25 @@
 """Any source as a `Table`: a DataFrame, an Arrow or Polars table, or a file as people save it."""
 
+import codecs
 import mmap
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from eigm.data.columns import coded
 from eigm.data.columns.formulas import unescaped
-from eigm.data.labels import label_text
-from eigm.data.read.files import parquet, workbooks
-from eigm.data.read.files.decimals import with_decimal_points, with_marks_settled
-from eigm.data.read.files.delimited import HeaderTest, read_delimited
+from eigm.data.read.files import delimited, json_lines, parquet, parser, pieces, sequences, workbooks
+from eigm.data.read.files.decimals import with_marks_settled
+from eigm.data.read.files.header import Header, HeaderTest, find_header, without_spaces_before_quotes
 from eigm.data.read.files.streams import STANDARD_INPUT, Bytes, read_bytes
-from eigm.data.read.table import Choices, Table, counted
-from eigm.errors import DataError
-
-SUMMARY_ROW = (
-    r"(?:grand |overall |class )?(?:totals?|sum|average|avg|mean|median|st(?:an)?d?(?:ard)?\.? ?dev\w*\.?):?"
-)
-STATISTIC_ROW = (
-    r"(?:sd|s\.d\.|std|var|variance|min|minimum|max|maximum|count|n):?"  # alone, these may be names
-)
-SUMMARY_SEARCH_ROWS = 12
+from eigm.data.read.files.text import in_utf8, whole_text
+from eigm.data.read.files.trimming import without_empty_parts, without_summary
+from eigm.data.read.options import Options
+from eigm.data.read.table import Table
+from eigm.errors import DataError, counted
 
 
 def source_name(source: Any) -> str | None:
@@ -48,77 +40,67 @@ def naming_source(source: Any, unnamed: str | None = None) -> Iterator[None]:
         raise
 
 
-def load(source: Any, is_header: HeaderTest, choices: Choices) -> Table:
+def load(source: Any, is_header: HeaderTest, options: Options) -> Table:
     """A source's cells. `is_header` tells the header of a file from the rows above it."""
     if isinstance(source, pd.DataFrame):
-        frame = source.copy(deep=False)
-    elif hasattr(source, "__arrow_c_stream__") and not isinstance(source, pd.Series):
-        frame = parquet.from_arrow(pa.table(source))
-    elif isinstance(source, str | os.PathLike) or hasattr(source, "read"):
-        raw = read_bytes(source)
-        if raw[:4] != parquet.SIGNATURE:
-            return _from_cells(raw, is_header, choices)
-        frame = parquet.read_parquet(raw, choices.named)
-    else:
+        return _typed(source.copy(deep=False), options)
+    if hasattr(source, "__arrow_c_stream__") and not isinstance(source, pd.Series):
+        return _typed(parquet.from_arrow(pa.table(source)), options)
+    if not isinstance(source, str | os.PathLike) and not hasattr(source, "read"):
         raise TypeError(f"expected a table, a path or a list of them, not {type(source).__name__}")
-    table = Table(frame, frame.index)
-    return with_decimal_points(table, choices.decimal, choices) if choices.decimal else table
-
-
-def _from_cells(raw: Bytes, is_header: HeaderTest, choices: Choices) -> Table:
-    """A workbook, or delimited text."""
-    separator = None
+    raw = read_bytes(source)
+    if raw[:4] == parquet.SIGNATURE:
+        return _typed(parquet.read_parquet(raw, options.named), options)
     if raw[:4] in workbooks.SIGNATURES:
-        frame, above, notes = workbooks.read_workbook(raw[:], is_header, choices.sheet)
-    else:
-        frame, above, separator, encoding = read_delimited(raw, is_header, choices.named)
-        frame = unescaped(frame) if isinstance(raw, mmap.mmap) or raw.find(b"'") >= 0 else frame
-        notes = ["read as Windows-1252"] * (encoding == "cp1252")
-    if above:
-        notes.append(f"skipped {counted(above, 'row')} above the header")
-    frame = _without_empty_parts(frame)
-    table = _without_summary(Table(frame, pd.RangeIndex(len(frame)), tuple(notes)))
-    if choices.decimal:
-        return with_decimal_points(table, choices.decimal, choices)
-    return table if separator is None else with_marks_settled(table, separator, choices)
+        return _trimmed(*workbooks.read_workbook(raw[:], is_header, options), None, options)
+    return _long_and_regular(raw, is_header, options) or _from_text(raw, is_header, options)
 
 
-def _is_empty(column: pd.Series) -> np.ndarray:
-    if coded.is_coded(column):
-        return coded.by_text(column, _is_empty)
-    return ((column == "") | column.str.isspace() if column.dtype == "str" else column.isna()).to_numpy()
+def _typed(frame: pd.DataFrame, options: Options) -> Table:
+    return with_marks_settled(Table(frame, frame.index), None, options.for_headers(frame.columns))
 
 
-def _without_empty_parts(frame: pd.DataFrame) -> pd.DataFrame:
-    """Less the rows and the nameless columns that hold nothing."""
-    first = frame.iloc[:, 0]
-    # In text, one quick pass finds what is empty or starts with a space.
-    empty = np.flatnonzero(first < "!" if first.dtype == "str" else _is_empty(first))
-    for position in range(frame.shape[1]):
-        if len(empty):
-            empty = empty[_is_empty(frame.iloc[empty, position])]
-    if len(empty):
-        frame = frame.drop(index=frame.index[empty])
-    headers = [name.strip() for name in frame.columns]
-    kept = [at for at, name in enumerate(headers) if name or not _is_empty(frame.iloc[:, at]).all()]
-    frame = frame if len(kept) == len(headers) else frame.iloc[:, kept]
-    return frame.set_axis([headers[at] or f"Unnamed: {at}" for at in kept], axis=1)
+def _long_and_regular(raw: Bytes, is_header: HeaderTest, options: Options) -> Table | None:
+    """A long file of delimited text that can be parsed where it lies, without ever being held whole."""
+    if len(raw) <= pieces.PIECE_BYTES:
+        return None
+    head, encoding = in_utf8(raw[: raw.rfind(b"\n", 0, pieces.SAMPLE_BYTES) + 1]) or (b"", "")
+    if encoding != "utf_8" or not head.strip() or json_lines.START.match(head) or sequences.START.match(head):
+        return None
+    header = find_header(head, is_header)
+    if b"\0" in head or without_spaces_before_quotes(head, header.separator) is not head:
+        return None
+    header = header._replace(end=header.end + len(codecs.BOM_UTF8) * (raw[:3] == codecs.BOM_UTF8))
+    frame = pieces.read_in_pieces(raw, header, options.for_headers(header.names).named)
+    return None if frame is None else _from_delimited(frame, raw, header, [], options)
 
 
-def _without_summary(table: Table) -> Table:
-    """Less the last rows from one headed "Total" or "Average", where no other row has their headings."""
-    frame, titles, skipped = table.frame, [], 0
-    for row in frame.iloc[1:].iloc[-SUMMARY_SEARCH_ROWS:].iloc[::-1].to_numpy(object):
-        position, title = next(((at, str(cell)) for at, cell in enumerate(row) if label_text(cell)), (0, ""))
-        word = title.strip().lower()
-        if (
-            not re.fullmatch(f"{SUMMARY_ROW}|{STATISTIC_ROW}", word)
-            or (frame.iloc[:, position] == title).sum() > 1
-        ):
-            break
-        titles.append(title)
-        skipped = len(titles) if re.fullmatch(SUMMARY_ROW, word) else skipped
-    if not skipped:
-        return table
-    headings = ", ".join(map(repr, reversed(titles[:skipped])))
-    return table.without(np.arange(len(frame)) >= len(frame) - skipped, f"the last, headed {headings}")
+def _from_text(raw: Bytes, is_header: HeaderTest, options: Options) -> Table:
+    text, encoding = whole_text(raw)
+    notes = ["read as Windows-1252"] * (encoding == "cp1252")
+    if json_lines.START.match(text):
+        frame = json_lines.read_records(text)
+        return Table(frame, pd.RangeIndex(len(frame)), tuple(notes))
+    parser.check_line_lengths(text)
+    if sequences.START.match(text) and (lists := sequences.read_sequences(text)) is not None:
+        return Table(lists, pd.RangeIndex(len(lists)), tuple(notes))
+    header = find_header(text, is_header)
+    if (closed_up := without_spaces_before_quotes(text, header.separator)) is not text:
+        text, header = closed_up, find_header(closed_up, is_header)
+    return _from_delimited(delimited.read_rows(text, header), text, header, notes, options)
+
+
+def _from_delimited(
+    frame: pd.DataFrame, text: Bytes, header: Header, notes: list[str], options: Options
+) -> Table:
+    frame = unescaped(frame) if isinstance(text, mmap.mmap) or b"'" in text else frame
+    return _trimmed(frame, header.above, notes, header.separator, options)
+
+
+def _trimmed(
+    frame: pd.DataFrame, above: int, notes: list[str], separator: str | None, options: Options
+) -> Table:
+    notes = notes + [f"skipped {counted(above, 'row')} above the header"] * bool(above)
+    frame = without_empty_parts(frame)
+    table = without_summary(Table(frame, pd.RangeIndex(len(frame)), tuple(notes)))
+    return with_marks_settled(table, separator, options.for_headers(frame.columns))

@@ -1,156 +1,173 @@
-"""Matrices with a row for each learner and a column for each item."""
+"""Anybody's matrix, with a row for each learner and a column for each item: which rows and columns those are."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 import numpy as np
 import pandas as pd
 
 from eigm.data import limits
-from eigm.data.columns import cells
+from eigm.data.columns.frames import Grid
 from eigm.data.labels import Labels, label_text
-from eigm.data.read.table import Choices, Table, counted
-from eigm.data.roles import assign_roles, called, candidates, find_column, plain
-from eigm.errors import DataError, listed
+from eigm.data.read import outcomes
+from eigm.data.read.files.trimming import SUMMARY_ROW
+from eigm.data.read.layouts import item_columns
+from eigm.data.read.layouts.item_columns import NUMBERED_ITEM, Columns
+from eigm.data.read.layouts.marks import Question, stacked
+from eigm.data.read.options import Options
+from eigm.data.read.table import Table
+from eigm.data.roles import assign_roles, candidates, find_column, option, plain
+from eigm.errors import Caution, counted, listed
 
 TOTALS = frozenset({"score", "result"})  # in a log, these are the outcome
-NOT_ITEMS = re.compile(
-    r"sex|gender|group|class|(?:total|sum|mean|average|avg|percent(?:age|ile)?|pct|grade|score|result|pass(?:ed)?"
-    r"|fail(?:ed)?|final|overall|raw|test|points|marks?|number|proportion|correct|%)+(?:outof\d+)?"
-)
 ROW_NAMES = frozenset({"id", "name", "subject", "unnamed0"})
-NUMBERED_ITEM = re.compile(r"(?:q|question|item|i|v|x)?\d{1,3}")
+AVERAGE_ROW = (
+    rf"{SUMMARY_ROW}|.* (?:average|mean)|(?:average|mean)\b.*|(?:%|percent|proportion) (?:correct|right)"
+)
+MAXIMA_ROW = (
+    r"(?:max(?:imum|\.)? (?:points|marks?|score)|(?:points|marks) (?:possible|available)"
+    r"|possible points|out of):?"
+)
+BARE_MAXIMA_ROW = r"(?:max|maximum|points|marks):?"  # or a learner called Max
+KEY_ROW = r"(?:answer )?key:?"
+# "Q1 /2", "Q1/2", "Essay (10 pts)", "Q1 [max 2]" or "Q1 (out of 2)", but not the item "12 / 4".
+STATED_MAXIMUM = re.compile(
+    r"(?:.*[^\W\d].* /|[^\W\d]+[\W_]*\d+\w? ?/ ?|.*[(\[](?:out of|max\.?:?|/) ?|.*[(\[](?=[\d.,]+ ?(?:p|marks?)))"
+    r"(\d+(?:[.,]\d+)?)(?: ?(?:p|pts?\.?|points?|marks?))?[)\]]?",
+    re.IGNORECASE | re.DOTALL,
+)
+TITLE_COLUMNS = 4
 
 
-def stacked(table: Table, items: Sequence[object], outcomes: np.ndarray, others: pd.DataFrame) -> Table:
-    """One row for each of `outcomes`, `[rows, items]`, that is not blank, beside that row of `others`."""
-    row, item = np.nonzero(~np.isnan(outcomes))
-    long = replace(table, frame=others.take(row), index=pd.RangeIndex(len(row)))
-    long = long.adding("item", pd.array(list(map(label_text, items)), "str").take(item), "the headers")
-    span = f"{label_text(items[0])} to {label_text(items[-1])}"
-    long = long.adding("correct", outcomes[row, item], span)
-    blank = outcomes.size - len(row)
-    return long.noting(f"skipped {counted(blank, 'blank cell')}") if blank else long
-
-
-def may_be_matrix(headers: Sequence[object], choices: Choices) -> bool:
-    """Whether no column is the outcome, unless it be a total beside numbered items."""
-    if choices.named.get("correct"):
+def may_be_matrix(headers: Sequence[object], options: Options) -> bool:
+    """Whether no column is the outcome, unless it be a total beside items."""
+    if options.said("wide"):
+        return True
+    found = candidates(headers, options.named)
+    if options.named.get("correct") is not None or found.keys() & {"item", "skill", "difficulty", "order"}:
         return False
-    outcomes = candidates(headers, choices.named).get("correct", [])
-    if outcomes and plain(outcomes[0]) in TOTALS:
-        return sum(bool(NUMBERED_ITEM.fullmatch(plain(header))) for header in headers) > 1
-    return not outcomes
-
-
-def from_matrix(table: Table, choices: Choices) -> Table | None:
-    """A matrix as one row an answer. None if the table is not plainly a matrix and `wide=` was not given."""
-    frame = table.frame
-    roles = assign_roles(frame.columns, {**choices.named, "correct": ""}, ())
-    if choices.wide and not frame.columns.is_unique:
-        find_column(frame.columns, frame.columns[frame.columns.duplicated()][0], "the matrix")
-    if not frame.columns.is_unique or len(frame) == 0:
-        return None
-    limits.check_answers(frame.size)
-    scored = frame if choices.right is None else _in_ones_and_zeros(frame, choices.right)
-    if "learner" not in roles and (names := _row_names(scored, choices)) is not None:
-        roles["learner"] = names
-    free = [name for name in frame if name not in roles.values()]
-    items = _named_items(free, choices.wide) if choices.wide else _evident_items(scored, free, roles)
-    if not items:
-        return None
-    others = frame.drop(columns=items)
-    if left := [name for name in free if name not in items]:
-        table = table.noting(f"not taken as items: {listed(left)}")
-    if "learner" in roles:
-        learner, origin = frame[roles["learner"]].array, roles["learner"]
-    elif table.index.name is not None or not pd.api.types.is_integer_dtype(table.index):
-        learner, origin = table.index.to_flat_index(), "the index"
-    else:
-        learner, origin = np.arange(1, len(frame) + 1), "the row's number"
-        table = replace(table, numbered_within=("learner",))
-    if _are_numbered(items):
-        table = replace(table, numbered_within=(*table.numbered_within, "item"))
-    table = replace(table, frame=others).adding("learner", learner, origin)
-    table = table.noting(f"a matrix of {counted(len(frame), 'row')} by {counted(len(items), 'item')}")
-    if choices.right is None:
-        outcomes = np.column_stack([cells.outcomes(frame[name]) for name in items])
-    else:
-        every = pd.Series(frame[items].to_numpy(object).ravel(), name=f"{items[0]} to {items[-1]}")
-        outcomes = cells.are(every, choices.right).reshape(len(frame), -1)
-    return stacked(replace(table, is_scored=True), items, outcomes, table.frame)
-
-
-def _is_summary(name: object) -> bool:
-    """Whether a header names a total or a grouping, less any maximum or unit: `Total /10`, `Score (%)`."""
-    return bool(NOT_ITEMS.fullmatch(plain(re.sub(r"\(.*\)|/\s*[\d.,]+", "", str(name)))))
-
-
-def _in_ones_and_zeros(frame: pd.DataFrame, right: str) -> pd.DataFrame:
-    """With 1 for the word `right`, and 0 for the word that most often shares its columns."""
-    words = frame.apply(lambda column: cells.words(column).set_axis(frame.index))
-    is_right = words == cells.words(pd.Series([right])).iloc[0]
-    others = words.mask(is_right | words.isin(cells.BLANK)).loc[:, is_right.any()].to_numpy().ravel()
-    return words.mask(words.isin(pd.Series(others).mode()[:1].tolist() or ["-"]), "0").mask(is_right, "1")
-
-
-def _are_numbered(items: Sequence[object]) -> bool:
-    return all(NUMBERED_ITEM.fullmatch(plain(name)) for name in items)
-
-
-def _row_names(frame: pd.DataFrame, choices: Choices) -> object | None:
-    """The first column, or else one with a header such as `name`, if it gives each row a name of its own."""
-    if choices.named.get("learner") == "":
-        return None
-    for position, (name, column) in enumerate(frame.items()):
-        names = plain(name) in ROW_NAMES or (
-            position == 0 and _share_of_outcomes(column) < _least_share(name)
+    if "correct" in found and plain(found["correct"][0]) in TOTALS:
+        return (
+            bool(options.key) or sum(bool(NUMBERED_ITEM.fullmatch(plain(header))) for header in headers) > 1
         )
-        chosen = any(_matches(name, pattern) for pattern in choices.wide)
-        if names and not chosen and len(Labels.of(column)) == len(column):
+    return "correct" not in found
+
+
+def as_gradebook(table: Table, options: Options) -> Table | None:
+    """None if the table is not plainly a matrix and `wide=` was not given."""
+    headers = table.frame.columns.tolist()
+    if not may_be_matrix(headers, options) or len(table.frame) == 0:
+        return None
+    if not table.frame.columns.is_unique:
+        twice = table.frame.columns[table.frame.columns.duplicated()][0]
+        if options.wide or NUMBERED_ITEM.fullmatch(plain(twice)):
+            find_column(headers, twice, "the matrix")
+        return None
+    limits.check_answers(table.frame.size)
+    roles = assign_roles(headers, {**options.named, "correct": ""}, ())
+    table, grid, most = _without_titled_rows(table, Grid.of(table.frame), options)
+    most = np.where(np.isnan(most), [_stated_maximum(name) for name in headers], most)
+    columns = Columns.of(headers, grid, most, options)
+    if "learner" not in roles and (names := _row_names(table.frame, columns, options)) is not None:
+        roles["learner"] = names
+    if not options.count and "learner" not in roles:
+        options = replace(options, count=item_columns.frequencies(columns))
+    taken = [*roles.values(), *(find_column(headers, name, "this use") for name in _named_columns(options))]
+    free = [at for at, name in enumerate(headers) if name not in taken]
+    if not (items := item_columns.named(columns, free, options)):
+        if "learner" in roles and len(Labels.of(table.frame[roles["learner"]])) < len(table.frame):
+            return None
+        if not (items := item_columns.evident(columns, free, "learner" in roles, options)):
+            return None
+        if suspects := item_columns.suspects(columns, free, items, options):
+            note = f"left out {listed(map(repr, suspects), 5)}, which may be covariates or questions"
+            table = table.noting(Caution(f"{note}: name the items with {option('wide')} to settle it"))
+    if left := [headers[at] for at in np.setdiff1d(free, items)]:
+        table = table.noting(f"not taken as items: {listed(left)}")
+    averages = _averages(columns.marks[:, items]) if not options.key else np.zeros(len(table.frame), bool)
+    table, grid = table.without(averages, "the average or sum of the others"), grid.take(~averages, items)
+    table = _with_learners(table, roles.get("learner"))
+    if all(NUMBERED_ITEM.fullmatch(plain(headers[at])) for at in items):
+        table = replace(table, local_labels=(*table.local_labels, "item"))
+    table = table.noting(f"a matrix of {counted(len(table.frame), 'row')} by {counted(len(items), 'item')}")
+    place = table.frame.columns.get_indexer([headers[at] for at in items])
+    questions = [
+        Question(own, label_text(headers[at]), most[at]) for own, at in zip(place, items, strict=True)
+    ]
+    return stacked(replace(table, layout="matrix"), questions, grid, options)
+
+
+def _named_columns(options: Options) -> list[str]:
+    return [name for name in (options.count, options.points) if isinstance(name, str)]
+
+
+def _stated_maximum(header: object) -> float:
+    found = STATED_MAXIMUM.fullmatch(text) if re.search(r"[/(\[]", text := str(header).strip()) else None
+    return float(found[1].replace(",", ".")) if found else np.nan
+
+
+def _without_titled_rows(table: Table, grid: Grid, options: Options) -> tuple[Table, Grid, np.ndarray]:
+    """Less the rows that are no learner's by their titles, and each column's maximum if such a row gives it."""
+    titles = grid.take(columns=slice(TITLE_COLUMNS))
+    if table.index.dtype == "str":
+        titles = Grid.of(table.frame.iloc[:, :TITLE_COLUMNS].reset_index(allow_duplicates=True))
+
+    def titled(pattern: str) -> np.ndarray:
+        """A title that many rows have is a label, such as the ability group "average"."""
+        found = titles.map(lambda text: text.str.fullmatch(pattern))
+        is_first = np.cumsum(titles.map(lambda text: text != ""), axis=1) == 1
+        rows = (found & is_first).any(axis=1)
+        return rows & (rows.sum() <= max(1, len(rows) // 3))
+
+    maxima, most = titled(MAXIMA_ROW), np.full(grid.codes.shape[1], np.nan)
+    marks = outcomes.marks_of(grid.texts).value
+    if not maxima.any() and (bare := titled(BARE_MAXIMA_ROW)).any() and not (options.points or options.key):
+        own, highest = marks[grid.codes[bare.argmax()]], np.fmax.reduce(marks[grid.codes], axis=0)
+        usable = np.isfinite(own)
+        maxima = bare & bool((own > 1)[usable].sum() > 1 and (own == highest)[usable].all())
+    if maxima.any():
+        most = np.where(np.isfinite(own := marks[grid.codes[maxima.argmax()]]), own, np.nan)
+    skipped = {"the maximum marks": maxima, "averages": titled(AVERAGE_ROW) & ~maxima}
+    skipped["the key"] = titled(KEY_ROW) & bool(options.key)
+    kept = np.ones(len(maxima), bool)
+    for what, rows in skipped.items():
+        table, kept = table.without(rows[kept], what), kept & ~rows
+    return table, grid.take(kept), most
+
+
+def _averages(marks: np.ndarray) -> np.ndarray:
+    """Which of the last rows is the mean or the sum of those above it, whatever it is called."""
+    found = np.zeros(len(marks), bool)
+    for last in range(max(len(marks) - 4, 2), len(marks)):
+        above, own = np.where(np.isfinite(marks[:last]), marks[:last], np.nan), marks[last]
+        total, count = np.nansum(above, axis=0), (~np.isnan(above)).sum(axis=0)
+        mean = total / np.maximum(count, 1)
+        is_summary = any((np.abs(own - each) <= 0.0501).all() for each in (mean, total, 100 * mean))
+        # A learner may happen to be average, but not with marks that nobody else has.
+        if is_summary and (~(above == own).any(axis=0) & ~np.isin(own, (0, 0.5, 1))).any():
+            found[last] = True
+            break
+    return found
+
+
+def _row_names(frame: pd.DataFrame, columns: Columns, options: Options) -> object | None:
+    """The first column, or else one with a header such as `name`, if it gives each row a name of its own."""
+    if options.named.get("learner") == "":
+        return None
+    chosen = item_columns.named(columns, list(range(frame.shape[1])), options)
+    first_names = not columns.are_outcomes[0] and not columns.in_series[0] and not columns.may_be_marks(0)
+    for position, name in enumerate(frame.columns):
+        names = plain(name) in ROW_NAMES or (position == 0 and first_names)
+        if names and position not in chosen and len(Labels.of(frame[name])) == len(frame):
             return name
     return None
 
 
-def _least_share(name: object) -> float:
-    """A column with this share of outcomes is an item, and its other cells are mistakes."""
-    return 0.5 if NUMBERED_ITEM.fullmatch(plain(name)) else 0.8
-
-
-def _matches(name: object, pattern: str) -> bool:
-    return bool(
-        called([name], pattern) if "*" not in pattern else fnmatchcase(str(name).lower(), pattern.lower())
-    )
-
-
-def _named_items(columns: list[object], patterns: Sequence[str]) -> list[object]:
-    for pattern in patterns:
-        if not any(_matches(name, pattern) for name in columns):
-            raise DataError(f"no column matches wide={pattern!r}; the columns are {listed(columns, 20)}")
-    return [name for name in columns if any(_matches(name, pattern) for pattern in patterns)]
-
-
-def _share_of_outcomes(column: pd.Series) -> float:
-    values = cells.outcomes_or_infinity(column)
-    return np.isfinite(values).sum() / max((~np.isnan(values)).sum(), 1)
-
-
-def _evident_items(frame: pd.DataFrame, free: list[object], roles: dict[str, object]) -> list[object]:
-    """The columns of outcomes, unless the table looks like a log whose own columns went unrecognised."""
-    if roles.keys() & {"item", "skill", "difficulty", "order"}:
-        return []
-    if "learner" in roles and len(Labels.of(frame[roles["learner"]])) < len(frame):
-        return []
-    shares = {name: _share_of_outcomes(frame[name]) for name in free if not _is_summary(name)}
-    items = [name for name, share in shares.items() if share >= _least_share(name)]
-    # Any other column might be the learner, unless the table plainly opens with its items.
-    opens_with_items = frame.columns[0] in items and _are_numbered(items)
-    others = [name for name in shares if name not in items and (cells.tidy(frame[name]) != "").any()]
-    if others and "learner" not in roles and not opens_with_items:
-        return []
-    headless = _share_of_outcomes(pd.Series(items, dtype="str")) == 1 and all(
-        isinstance(n, str) for n in items
-    )
-    return items if len(items) > 1 and not headless else []
+def _with_learners(table: Table, names: object | None) -> Table:
+    if names is not None:
+        return table.adding("learner", table.frame[names].array, names)
+    if table.index.name is not None or not pd.api.types.is_integer_dtype(table.index):
+        return table.adding("learner", table.index.to_flat_index(), "the index")
+    numbers = np.arange(1, len(table.frame) + 1)
+    return replace(table.adding("learner", numbers, "the row's number"), local_labels=("learner",))

@@ -1,0 +1,155 @@
+"""Which column says when an answer was given, and what decides between answers that it ties."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+
+from eigm.data.columns import cells
+from eigm.data.read.options import Options
+from eigm.data.read.sample import Sample
+from eigm.data.read.table import Table
+from eigm.data.responses import Responses
+from eigm.data.roles import candidates, option, plain
+from eigm.errors import Caution, DataError
+
+# Failing a role's usual names, the first of these that holds a time or a number in every row. An answer's start
+# comes before its end, which a tutor does not yet know when it predicts; `created_at` may be another thing's.
+OTHER_NAMES = {
+    "time": (
+        "start_time", "started_at", "time_started", "start_timestamp", "answered_at", "date_answered",
+        "time_answered", "answer_date", "answer_timestamp", "responded_at", "attempted_at", "submitted_at",
+        "submit_time", "submission_time", "time_submitted", "submitted", "time_done", "end_time", "ended_at",
+        "completed_at", "completion_time", "finished_at", "played_at", "event_time", "event_timestamp",
+        "server_time", "log_time", "logged_at", "recorded_at", "unix_time", "timestamp_ms", "timestamp_utc", "ts",
+        "created_at", "time_created", "date_created", "created_on", "created", "inserted_at",
+    ),
+    "order": (
+        "log_id", "problem_log_id", "event_id", "interaction_id", "seq", "seq_no", "sequence_number",
+        "trial_number", "trial_num", "trial_index",
+    ),
+}  # fmt: skip
+PROBED_ROWS = 2000
+STRAY = 0.05  # of a log's answers may be out of place, as clocks and queues leave them
+
+
+def with_keys(roles: dict[str, object], table: Table, options: Options) -> dict[str, object]:
+    """The roles, with a time, or failing any time an order, from a column under a less usual name."""
+    frame = table.frame
+    if "time" in roles and "time" not in options.named:
+        _check_one_time(frame, frame[roles["time"]])
+    for role in ("time", "order") if table.layout == "log" else ():
+        if role not in options.named and not roles.keys() & {role, "time"}:
+            found = _other_columns(role, frame, roles)
+            usable = (name for name in found if _is_key(role, frame[name][:PROBED_ROWS], roles, options))
+            if (name := next(usable, None)) is not None:
+                roles = roles | {role: name}
+    return roles
+
+
+def _other_columns(role: str, frame: pd.DataFrame, roles: Mapping[str, object]) -> Iterator[object]:
+    headers = frame.columns[~frame.columns.duplicated(keep=False)]
+    free = {plain(name): name for name in headers if name not in roles.values()}
+    return (free[name] for name in map(plain, OTHER_NAMES[role]) if name in free)
+
+
+def _is_key(role: str, column: pd.Series, roles: dict[str, object], options: Options) -> bool:
+    if role == "order":
+        return bool(np.isfinite(cells.numbers_or_infinity(column)).all())
+    if column.dtype.kind == "b" or (
+        "order" in roles and not cells.holds_dates(column) and not _is_large(column)
+    ):
+        return False
+    try:
+        values = cells.times_or_infinity(column, options.dayfirst, options.in_doubt("dayfirst"))
+    except DataError:  # dates with two readings, which matter little beside an order
+        return "order" not in roles
+    return bool(np.isfinite(values).all() and not np.isin(values, (0, 1)).all())  # `submitted` may be a flag
+
+
+def _is_large(column: pd.Series) -> bool:
+    return bool((cells.numbers_or_infinity(column) > 1e8).all())
+
+
+def _check_one_time(frame: pd.DataFrame, time: pd.Series) -> None:
+    """Beside a date, a column called `time` may be the seconds taken or the time of day."""
+    rivals = candidates([name for name in frame.columns if name != time.name], {}).get("time")
+    if rivals and not cells.holds_dates(time):
+        raise DataError(
+            f"columns {time.name!r} and {rivals[0]!r} could each be the time; choose one with {option('time')}, "
+            "or join a date and a time of day in one column"
+        )
+
+
+def with_ties_settled(log: Responses, table: Table, options: Options) -> Responses:
+    """Answers that the key ties go by a finer column, and failing that by the direction in which the rows run."""
+    if log.key is None:
+        if table.layout in ("matrix", "quiz") or log.size == len(log.learner):
+            return log
+        return log.noting("no order or time, so each learner's answers are in the order of the rows")
+    key = getattr(log, log.key)
+    if table.layout in ("matrix", "quiz") or not (ties := log.tied(key)).any():
+        return log
+    sample = Sample(log, options.group)
+    finer, name = _finer_key(log, sample, table, options)
+    newest_first = _runs_newest_first(sample, sample.of(log.key))
+    keys = [each for each in (-log.table_row if newest_first else None, finer) if each is not None]
+    if keys:
+        log = log.rearranged(np.lexsort([*keys, np.cumsum(~ties)]))
+    if finer is not None:
+        return log.noting(f"answers that share their {log.key} go by {name!r}")
+    if newest_first:
+        return log.noting(f"the rows run newest first, so those that share their {log.key} are read upwards")
+    return log
+
+
+def noting_ties(log: Responses, table: Table, options: Options) -> Responses:
+    """Say where the rows' own order decides between answers, and warn where that order is arbitrary."""
+    if (
+        log.key is None
+        or table.layout in ("matrix", "quiz")
+        or any("that share their" in n for n in log.notes)
+    ):
+        return log
+    sample = Sample(log, options.group)
+    key = sample.of(log.key)
+    if not (share := (sample.follows & (np.diff(key) == 0)).sum() / len(key)):
+        return log
+    note = f"answers that share their {log.key} are in the order of the rows"
+    if share > 0.25 and min(sample.rises_and_falls(key)) > max(0.1 * len(key), 10):
+        return log.noting(
+            Caution(f"{note}, though the rows are in no order; a finer {log.key} would settle it")
+        )
+    return log.noting(note)
+
+
+def _finer_key(
+    log: Responses, sample: Sample, table: Table, options: Options
+) -> tuple[np.ndarray | None, object]:
+    """The time beside a coarse order, or beside a coarse time a log's own numbering where the two agree."""
+    if log.order is not None:
+        if (
+            log.time is None
+            or np.isnan(log.time).any()
+            or not (log.tied(log.order) > log.tied(log.time)).any()
+        ):
+            return None, None
+        return log.time, log.roles["time"]
+    if table.layout == "log" and "order" not in options.named:
+        for name in _other_columns("order", log.table, log.roles):
+            numbers = cells.numbers_or_infinity(log.table[name])[log.table_row]
+            own = numbers[sample.answers]
+            by_both = own[np.lexsort([own, sample.of("time"), sample.learner])]
+            if np.isfinite(numbers).all() and len(sample.out_of_place(by_both)) <= STRAY * len(own):
+                return numbers, name
+    return None, None
+
+
+def _runs_newest_first(sample: Sample, key: np.ndarray) -> bool:
+    rises, falls = sample.rises_and_falls(key)
+    if rises or falls:
+        return rises <= STRAY * falls
+    steps = np.diff(
+        key[np.argsort(sample.row)]
+    )  # each learner has one day, say; the table as a whole may tell
+    return bool((steps < 0).sum() > 2 and not (steps > 0).any())
