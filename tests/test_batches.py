@@ -13,6 +13,7 @@ from eigm.api import batches
 from eigm.api.models import MODELS, model_class
 from eigm.data.groups import by_group
 from eigm.inference import batch, progress
+from tests.conftest import repeated_rows
 from tests.variants import sample_log
 
 QUICK = ("bkt", "glmm", "elo-growth")
@@ -194,7 +195,6 @@ def test_a_batch_is_shared_among_several_devices():
 import eigm
 from eigm.inference import batch
 from tests.test_batches import assert_same, classes
-from tests.conftest import repeated_rows
 run, seen = batch._run_stack.run, set()
 batch._run_stack.run = lambda *given: seen.add(len(given[-2].devices())) or run(*given)
 logs = [*classes().values()] * 4

@@ -24,9 +24,8 @@ from tests.variants import sample_log
 )
 @repeated_rows
 def test_every_row_gets_its_own_answers_results(rows, size):
-    log = eigm.read(
-        pd.DataFrame(rows, columns=["learner", "order", "skill"]).assign(correct=1, item="q"), order="order"
-    )
+    frame = pd.DataFrame(rows, columns=["learner", "order", "skill"]).assign(correct=1, item="q")
+    log = eigm.read(frame, order="order")
     numbers = np.arange(log.size, dtype=float)
     blocks = ({"n": numbers[at : at + 4], "m": -numbers[at : at + 4]} for at in range(0, log.size, 4))
     expected = log.beside(pd.DataFrame({"n": numbers, "m": -numbers}).take(log.answer_of_row))

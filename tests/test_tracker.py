@@ -19,8 +19,11 @@ import eigm
 from eigm.api.load import load_fit
 from eigm.api.models import MODELS
 from eigm.core import slots, steps
+from tests.conftest import new_labels
 from tests.test_conformance import fitted
 from tests.variants import VARIANTS, sample_log
+
+pytestmark = new_labels
 
 QUICK = ("bkt", "elo", "pfa", "elo-growth")
 every_model = pytest.mark.parametrize(
@@ -376,9 +379,6 @@ def test_a_damaged_file_is_refused_or_unharmed(saved, data):
 
 KILLED_WHILE_SAVING = """
 import sys, time, numpy, eigm
-from tests.conftest import new_labels
-
-pytestmark = new_labels
 
 tracker = eigm.load(sys.argv[1])
 tracker.update("late", 1, skill="a")

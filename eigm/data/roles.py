@@ -24,6 +24,22 @@ USUAL_NAMES = {
 }  # fmt: skip
 LAST_RESORTS = {"learner": ("email", "email_address", "learner_name", "student_name", "pupil", "examinee")}
 RESEARCH_NAMES = {"learner": ("subject_id", "uid"), "item": ("content_id", "exercise_id")}
+# Failing a role's usual names, the first of these that holds a time or a number in every row. An answer's start
+# comes before its end, which a tutor does not yet know when it predicts; `created_at` may be another thing's.
+OTHER_KEYS = {
+    "time": (
+        "start_time", "started_at", "time_started", "start_timestamp", "answered_at", "date_answered",
+        "time_answered", "answer_date", "answer_timestamp", "responded_at", "attempted_at", "submitted_at",
+        "submit_time", "submission_time", "time_submitted", "submitted", "time_done", "end_time", "ended_at",
+        "completed_at", "completion_time", "finished_at", "played_at", "event_time", "event_timestamp",
+        "server_time", "log_time", "logged_at", "recorded_at", "unix_time", "timestamp_ms", "timestamp_utc", "ts",
+        "created_at", "time_created", "date_created", "created_on", "created", "inserted_at",
+    ),
+    "order": (
+        "log_id", "problem_log_id", "event_id", "interaction_id", "seq", "seq_no", "sequence_number",
+        "trial_number", "trial_num", "trial_index",
+    ),
+}  # fmt: skip
 ROLES = tuple(USUAL_NAMES)
 LABEL_ROLES = ("learner", "item", "skill")
 KEYS = ("order", "time")

@@ -75,7 +75,9 @@ def respelled(column: pd.Series, change: Callable[[pd.Series], pd.Series]) -> An
     """The cells of a column of text after `change`, still coded if they were."""
     if not is_coded(column):
         return change(column).array
-    codes, texts = pd.factorize(change(texts_of(column)))
+    if (changed := change(before := texts_of(column))) is before:
+        return column.array
+    codes, texts = pd.factorize(changed)
     return from_codes(np.append(codes, -1).astype(np.int32)[column.array.codes], texts)
 
 

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from eigm.data.columns import cells, coded
 
+SHORT = 1000  # rows; Arrow works a chunk at a time, so shorter columns are worth copying into one
 TEXT = pa.large_string()
 
 
@@ -42,17 +43,24 @@ class Grid(NamedTuple):
 
 
 def _codes_and_texts(column: pd.Series) -> tuple[np.ndarray | slice, pa.Array]:
+    if isinstance(column.dtype, pd.StringDtype):
+        return slice(None), _arrow(column)
     if coded.is_coded(column):  # a missing cell's code, -1, points to the last text
         return column.array.codes, pa.concat_arrays([_arrow(coded.texts_of(column)), pa.array([""], TEXT)])
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
         codes, values = pd.factorize(column.to_numpy(), use_na_sentinel=False)
         return codes, pa.array(values, from_pandas=True).cast(TEXT)
-    return slice(None), _arrow(column if column.dtype == "str" else cells.as_text(column))
+    return slice(None), _arrow(cells.as_text(column))
 
 
 def _arrow(text: pd.Series) -> pa.Array:
-    held = pa.array(text.array, TEXT)
-    return held.combine_chunks() if isinstance(held, pa.ChunkedArray) else held
+    held = _chunks(text)
+    return held.chunk(0) if held.num_chunks == 1 else held.combine_chunks()
+
+
+def _chunks(text: pd.Series) -> pa.ChunkedArray:
+    held = text.array.__arrow_array__(TEXT)
+    return held if isinstance(held, pa.ChunkedArray) else pa.chunked_array([held])
 
 
 def with_text_changed(
@@ -66,10 +74,15 @@ def with_text_changed(
     for at in positions:
         if coded.is_coded(columns[at]):
             arrays[at] = coded.respelled(columns[at], change)
-    if plain := [at for at in positions if columns[at].dtype == "str"]:
-        changed = change(pd.concat([columns[at] for at in plain], ignore_index=True)).array
-        for number, at in enumerate(plain):
-            arrays[at] = changed[number * len(frame) : (number + 1) * len(frame)]
+    if plain := [at for at in positions if isinstance(columns[at].dtype, pd.StringDtype)]:
+        joined = pa.chunked_array([chunk for at in plain for chunk in _chunks(columns[at]).chunks], TEXT)
+        before = pd.Series(joined if len(frame) > SHORT else joined.combine_chunks(), dtype="str")
+        if (changed := change(before)) is not before:
+            kind, held = changed.dtype, _chunks(changed)
+            for number, at in enumerate(plain):
+                arrays[at] = pd.arrays.ArrowStringArray(
+                    held.slice(number * len(frame), len(frame)), dtype=kind
+                )
     changed_frame = pd.DataFrame(dict(enumerate(arrays)), frame.index, copy=False)
     changed_frame.columns = frame.columns
     return changed_frame

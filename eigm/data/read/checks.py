@@ -87,12 +87,10 @@ def _check_moments(log: Responses, sample: Sample, options: Options) -> None:
 
 def _check_own_time(log: Responses, sample: Sample) -> None:
     """Refuse a `created_at` or the like that is the item's, where it would reorder the rows."""
-    name, time = log.roles["time"], sample.of("time")
-    if plain(name) in ("time", *USUAL_NAMES["time"]) or min(sample.rises_and_falls(time)) <= STRAY * len(
-        time
-    ):
+    if "creat" not in plain(name := log.roles["time"]):
         return
-    if "creat" in plain(name) and sample.goes_with_item(time):
+    time = sample.of("time")
+    if min(sample.rises_and_falls(time)) > STRAY * len(time) and sample.goes_with_item(time):
         raise DataError(
             f"column {name!r} is the same for all answers to an item, and disagrees with the order of the rows. "
             f"If it is the item's own date, give {option('time', '')}; if not, give {option('time', name)}"
@@ -146,12 +144,14 @@ def _unused_dates(
     log: Responses, sample: Sample, options: Options
 ) -> Iterator[tuple[object, list[np.ndarray]]]:
     """Each column of dates, Unix times or times of day, with its values by each way of reading them."""
-    for position, (name, column) in enumerate(log.table.items()):
-        if name in log.roles.values() or column.dtype.kind in "bm":
+    for position, (name, kind) in enumerate(log.table.dtypes.items()):
+        if (
+            name in log.roles.values()
+            or kind.kind in "bm"
+            or (kind.kind in "iuf" and not ABOUT_TIME.search(str(name)))
+        ):
             continue
-        if column.dtype.kind in "iuf" and not ABOUT_TIME.search(str(name)):
-            continue
-        first = _first_filled(column)
+        first = _first_filled(log.table.iloc[:, position])
         if TIME_OF_DAY.fullmatch(first):
             if log.dated.get("time") and ABOUT_TIME.search(str(name)) and not DURATION.search(plain(name)):
                 yield (

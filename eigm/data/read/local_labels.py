@@ -17,6 +17,7 @@ from eigm.data.read.table import Table
 from eigm.data.responses import Responses
 
 SKETCHED_LEARNERS = 16
+MOST_ANSWERS = 500_000
 PREFIXED = re.compile(r"(.+): (?:q|question|item|i|v|x)?[\W_]*\d{1,3}", re.IGNORECASE)
 
 
@@ -66,6 +67,7 @@ def with_local_labels(
 
 def _hashes(log: Responses) -> np.ndarray:
     """A number for each learner's name, time and marks, which a later download of the same answers also has."""
+    log = next(log.blocks(MOST_ANSWERS))  # the first learners tell one long table from another
     assert log.item is not None
     learner, item = (pd.util.hash_array(own.names.to_numpy(object)) for own in (log.learner, log.item))
     marks = item[log.item.codes] * (np.nan_to_num(log.correct) * 100 + 1.5).astype(np.uint64)

@@ -10,25 +10,9 @@ from eigm.data.read.options import Options
 from eigm.data.read.sample import Sample
 from eigm.data.read.table import Table
 from eigm.data.responses import Responses
-from eigm.data.roles import candidates, option, plain
+from eigm.data.roles import OTHER_KEYS, candidates, option, plain
 from eigm.errors import Caution, DataError
 
-# Failing a role's usual names, the first of these that holds a time or a number in every row. An answer's start
-# comes before its end, which a tutor does not yet know when it predicts; `created_at` may be another thing's.
-OTHER_NAMES = {
-    "time": (
-        "start_time", "started_at", "time_started", "start_timestamp", "answered_at", "date_answered",
-        "time_answered", "answer_date", "answer_timestamp", "responded_at", "attempted_at", "submitted_at",
-        "submit_time", "submission_time", "time_submitted", "submitted", "time_done", "end_time", "ended_at",
-        "completed_at", "completion_time", "finished_at", "played_at", "event_time", "event_timestamp",
-        "server_time", "log_time", "logged_at", "recorded_at", "unix_time", "timestamp_ms", "timestamp_utc", "ts",
-        "created_at", "time_created", "date_created", "created_on", "created", "inserted_at",
-    ),
-    "order": (
-        "log_id", "problem_log_id", "event_id", "interaction_id", "seq", "seq_no", "sequence_number",
-        "trial_number", "trial_num", "trial_index",
-    ),
-}  # fmt: skip
 PROBED_ROWS = 2000
 STRAY = 0.05  # of a log's answers may be out of place, as clocks and queues leave them
 
@@ -50,7 +34,7 @@ def with_keys(roles: dict[str, object], table: Table, options: Options) -> dict[
 def _other_columns(role: str, frame: pd.DataFrame, roles: Mapping[str, object]) -> Iterator[object]:
     headers = frame.columns[~frame.columns.duplicated(keep=False)]
     free = {plain(name): name for name in headers if name not in roles.values()}
-    return (free[name] for name in map(plain, OTHER_NAMES[role]) if name in free)
+    return (free[name] for name in map(plain, OTHER_KEYS[role]) if name in free)
 
 
 def _is_key(role: str, column: pd.Series, roles: dict[str, object], options: Options) -> bool:

@@ -33,16 +33,32 @@ def merge_repeats(log: Responses, options: Options, declared: bool = False) -> R
     """
     if log.key is None:
         return log
+    if (
+        log.size > SEARCHED_AT_ONCE and not declared
+    ):  # where the first learners' rows are plainly answers, all are
+        first = next(log.blocks(SEARCHED_AT_ONCE // 4))
+        if first.size <= SEARCHED_AT_ONCE and len(_sharing(first, options, declared)[0]) > first.size / 4:
+            judged = merge_repeats(first, options)
+            if judged.size == first.size:
+                return replace(log, notes=(*log.notes, *judged.notes))
+    shared = _sharing(log, options, declared)
     if declared or options.attempts != "all":
-        log = _merge_copies(log, options, declared)
-    return merge_skills(log, options, declared)
+        size, log = log.size, _merge_copies(log, *shared, declared)
+        shared = shared if log.size == size else _sharing(log, options, declared)
+    return _merge_skills(log, *shared, declared)
 
 
-def _merge_copies(log: Responses, options: Options, declared: bool) -> Responses:
-    ties = log.tied(getattr(log, str(log.key)))
-    if log.order is not None and log.time is not None and not declared:
-        ties &= log.tied(np.nan_to_num(log.time))
-    rows, cell = _sharing(log, ties, options)
+def merge_skills(log: Responses, options: Options) -> Responses:
+    """Make one answer, with all their skills, of rows that list it once for each."""
+    if log.key is None or log.skill is None:
+        return log
+    return _merge_skills(log, *_sharing(log, options, False), False)
+
+
+def _merge_copies(log: Responses, rows: np.ndarray, cell: np.ndarray, declared: bool) -> Responses:
+    if log.order is not None and log.time is not None and len(rows) and not declared:
+        for key in (log.order, log.time):
+            cell = pair_codes(cell, pd.factorize(key[rows])[0] + 1)
     if log.skill is not None and len(rows):
         cell = pair_codes(cell, log.skill.codes[rows])
     repeated = (np.bincount(cell)[cell] > 1) & ~np.isnan(log.correct[rows])
@@ -55,7 +71,7 @@ def _merge_copies(log: Responses, options: Options, declared: bool) -> Responses
     conflicts = np.bincount(cell[_firsts(alike)]) > 1
     copies = int(np.gcd.reduce(np.bincount(alike))) if len(rows) == (~np.isnan(log.correct)).sum() else 1
     if declared or _agree(
-        conflicts, log.correct[rows], _is_coarse(log, ties, rows), copies > 1 and len(conflicts) > 2
+        conflicts, log.correct[rows], _is_coarse(log, rows), copies > 1 and len(conflicts) > 2
     ):
         answer = alike
     elif copies > 1 and alike.max() >= 10:  # a log of real retries, and all of it several times over
@@ -71,17 +87,8 @@ def _merge_copies(log: Responses, options: Options, declared: bool) -> Responses
     return _merged(log, rows, answer, "are copies of one another", None if declared else way_out)
 
 
-def merge_skills(log: Responses, options: Options, declared: bool = False) -> Responses:
-    """Make one answer, with all their skills, of rows that list it once for each."""
-    if log.key is None or log.skill is None:
-        return log
-    # An order may number the rows and not the answers, so with items the time decides.
-    by_time = log.time is not None and log.item is not None and not declared and not np.isnan(log.time).any()
-    ties = log.tied(log.time) if by_time and log.time is not None else log.tied(getattr(log, log.key))
-    if by_time and log.order is not None:
-        ties |= log.tied(log.order)
-    rows, cell = _sharing(log, ties, options)
-    if not len(rows):
+def _merge_skills(log: Responses, rows: np.ndarray, cell: np.ndarray, declared: bool) -> Responses:
+    if log.skill is None or not len(rows):
         return log
     own = pair_codes(cell, log.skill.codes[rows])
     several = np.bincount(cell[_firsts(own)])[cell] > 1
@@ -120,8 +127,11 @@ def noting_unplaced_twins(log: Responses) -> Responses:
     )
 
 
-def _sharing(log: Responses, ties: np.ndarray, options: Options) -> tuple[np.ndarray, np.ndarray]:
+def _sharing(log: Responses, options: Options, declared: bool) -> tuple[np.ndarray, np.ndarray]:
     """The answers that share their moment and item with another, and a code for each such set."""
+    ties = log.tied(getattr(log, str(log.key)))
+    if log.order is not None and log.time is not None and log.item is not None and not declared:
+        ties |= log.tied(log.time)  # an order may number the rows, and not the answers
     if not ties.any():
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
     moment = np.cumsum(~ties, dtype=np.int32)
@@ -157,7 +167,7 @@ def _firsts(codes: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.r_[True, np.diff(np.maximum.accumulate(codes)) > 0])
 
 
-def _is_coarse(log: Responses, ties: np.ndarray, rows: np.ndarray) -> bool:
+def _is_coarse(log: Responses, rows: np.ndarray) -> bool:
     """Whether one moment may well hold several answers: it is a whole day, or often holds several items."""
     if log.item is None:
         return True
@@ -168,6 +178,7 @@ def _is_coarse(log: Responses, ties: np.ndarray, rows: np.ndarray) -> bool:
         and (log.time[rows] % 1 == 0).all()
     ):
         return True
+    ties = log.tied(getattr(log, str(log.key)))
     return bool((ties[1:] & (np.diff(log.item.codes) != 0)).sum() > 0.05 * log.size)
 
 

@@ -44,11 +44,11 @@ class Sample:
 
     @cached_property
     def learner(self) -> np.ndarray:
-        return self.log.learner.codes[self.answers]
+        return self.of("learner")
 
     @cached_property
     def row(self) -> np.ndarray:
-        return self.log.table_row[self.answers]
+        return self.of("table_row")
 
     @cached_property
     def follows(self) -> np.ndarray:
@@ -63,7 +63,8 @@ class Sample:
 
     def of(self, role: str) -> np.ndarray:
         held = getattr(self.log, role)
-        return (held.codes if isinstance(held, Labels) else held)[self.answers]
+        held = held.codes if isinstance(held, Labels) else held
+        return held if len(self.answers) == len(held) else held[self.answers]
 
     def column(self, position: int) -> pd.Series:
         return coded.rows_of(self.log.table.iloc[:, [position]], self.row).iloc[:, 0]

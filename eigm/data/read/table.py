@@ -46,7 +46,7 @@ class Table:
 
     def adding(self, role: str, values: object, origin: object) -> Table:
         """With a column for `role`, under the role's own name."""
-        frame = self.frame.loc[:, self.frame.columns != role].assign(**{role: values})
+        frame = (self.frame.drop(columns=role) if role in self.frame else self.frame).assign(**{role: values})
         return replace(self, frame=frame, derived={**self.derived, role: str(origin)})
 
     def repeating(self, rows: np.ndarray) -> Table:

@@ -56,7 +56,7 @@ def _marks_shown(frame: pd.DataFrame, positions: list[int]) -> tuple[dict[int, s
     """By position, the marks that a sample of each column can be read with; and the columns that may have one."""
     if not positions:
         return {}, []
-    grid = Grid.of(_sample(frame.iloc[:, positions]))
+    grid = Grid.of(_sample(frame if len(positions) == frame.shape[1] else frame.iloc[:, positions]))
     point, comma = (np.ravel(grid.map(partial(cells.readable_with, mark)).all(axis=0)) for mark in EITHER)
     marked = grid.map(lambda text: text.str.contains("[., ']")).any(axis=0) | (len(frame) > SAMPLE_ROWS)
     shown = {at: "." * bool(p) + "," * bool(c) for at, p, c in zip(positions, point, comma, strict=True)}
@@ -80,7 +80,9 @@ def _unlabelled(frame: pd.DataFrame, options: Options) -> list[int]:
     found = candidates(frame.columns, options.named)
     labels = [column for role in LABEL_ROLES for column in found.get(role, [])] + list(options.players or ())
     return [
-        at for at, (name, column) in enumerate(frame.items()) if name not in labels and cells.is_text(column)
+        at
+        for at, (name, kind) in enumerate(frame.dtypes.items())
+        if name not in labels and (isinstance(kind, pd.StringDtype) or cells.is_text(frame.iloc[:, at]))
     ]
 
 

@@ -20,7 +20,7 @@ from eigm.data.read.files import parser
 from eigm.data.read.files.header import Header
 from eigm.data.read.files.parser import TEXT
 from eigm.data.read.files.streams import Bytes, count_lines, release
-from eigm.data.roles import KEYS, LABEL_ROLES, candidates
+from eigm.data.roles import KEYS, LABEL_ROLES, OTHER_KEYS, candidates, plain
 from eigm.data.threads import each_column
 
 PIECE_BYTES = 8 << 20
@@ -39,14 +39,19 @@ def read_in_pieces(text: Bytes, header: Header, named: Mapping[str, str]) -> pd.
         [header.names.index(str(name)) for role in roles for name in found.get(role, [])]
         for roles in (LABEL_ROLES, ("difficulty", *KEYS))
     )
+    if "time" not in found and "time" not in named:
+        headers = list(map(plain, header.names))
+        numbers += [headers.index(name) for name in map(plain, OTHER_KEYS["time"]) if name in headers][:1]
     parse = partial(_parse, text, header.separator)
     try:
         sample = parse([TEXT] * width, next(_spans(text, start, SAMPLE_BYTES)))
     except (pa.ArrowInvalid, StopIteration):
         return None
     kinds = [CODED if at in labels else _kind(column, at in numbers) for at, column in enumerate(sample)]
-    plain = [kind if kind == CODED else TEXT for kind in kinds]
-    for attempt in [kinds] if plain == kinds else [kinds, plain]:  # a late cell may be spelled another way
+    as_text = [kind if kind == CODED else TEXT for kind in kinds]
+    for attempt in (
+        [kinds] if as_text == kinds else [kinds, as_text]
+    ):  # a late cell may be spelled another way
         with suppress(pa.ArrowInvalid), ThreadPoolExecutor(pa.cpu_count()) as pool:
             chunks: dict[Any, list[pa.Array]] = {at: [] for at in range(width)}
             rows = 0
@@ -67,6 +72,8 @@ def joined_chunks(chunks: list[pa.Array]) -> Any:
     """One column for pandas. The list is emptied, and the chunks' memory given back."""
     if pa.types.is_dictionary(chunks[0].type):
         column = coded.from_chunks(chunks)
+    elif chunks[0].type == TEXT:
+        column = pd.array(pa.chunked_array(chunks), "str")
     else:
         # Beside a blank, integers would become floats, which round long ones and pass for decimals.
         kinds = UNCOPIED | {pa.int64(): pd.Int64Dtype()} if any(c.null_count for c in chunks) else UNCOPIED

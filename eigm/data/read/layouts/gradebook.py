@@ -85,8 +85,9 @@ def as_gradebook(table: Table, options: Options) -> Table | None:
             table = table.noting(Caution(f"{note}: name the items with {option('wide')} to settle it"))
     if left := [headers[at] for at in np.setdiff1d(free, items)]:
         table = table.noting(f"not taken as items: {listed(left)}")
-    averages = _averages(columns.marks[:, items]) if not options.key else np.zeros(len(table.frame), bool)
-    table, grid = table.without(averages, "the average or sum of the others"), grid.take(~averages, items)
+    grid = grid.take(columns=items)
+    averages = np.zeros(len(table.frame), bool) if options.key else _averages(grid)
+    table, grid = table.without(averages, "the average or sum of the others"), grid.take(~averages)
     table = _with_learners(table, roles.get("learner"))
     if all(NUMBERED_ITEM.fullmatch(plain(headers[at])) for at in items):
         table = replace(table, local_labels=(*table.local_labels, "item"))
@@ -136,11 +137,13 @@ def _without_titled_rows(table: Table, grid: Grid, options: Options) -> tuple[Ta
     return table, grid.take(kept), most
 
 
-def _averages(marks: np.ndarray) -> np.ndarray:
+def _averages(grid: Grid) -> np.ndarray:
     """Which of the last rows is the mean or the sum of those above it, whatever it is called."""
-    found = np.zeros(len(marks), bool)
-    for last in range(max(len(marks) - 4, 2), len(marks)):
-        above, own = np.where(np.isfinite(marks[:last]), marks[:last], np.nan), marks[last]
+    found, marks = np.zeros(len(grid.codes), bool), outcomes.marks_of(grid.texts).value
+    for last in range(max(len(found) - 4, 2), len(found)):
+        if np.isin(own := marks[grid.codes[last]], (0, 1)).all():
+            continue
+        above = np.where(np.isfinite(marks), marks, np.nan)[grid.codes[:last]]
         total, count = np.nansum(above, axis=0), (~np.isnan(above)).sum(axis=0)
         mean = total / np.maximum(count, 1)
         is_summary = any((np.abs(own - each) <= 0.0501).all() for each in (mean, total, 100 * mean))

@@ -34,6 +34,7 @@ NOT_MARKS = re.compile(
     r"|date|answer|ans|response|resp|choice|chosen|raw)(?![a-z])"
 )
 MARKS = re.compile(r"(?<![a-z])(?:scored?|points?|pts|marks?|correct)(?![a-z])")
+JUDGED_ROWS = 5000
 COUNTS = ("count", "n", "obs", "observed", "cases", "weight", "weights", "f")
 
 
@@ -51,7 +52,7 @@ class Columns:
     """What each column of a table is like. Arrays have an entry a column."""
 
     headers: list[object]
-    marks: np.ndarray  # [rows, columns], NaN where blank and infinite where no mark
+    marks: np.ndarray  # of the first rows, NaN where blank and infinite where no mark
     filled: np.ndarray
     are_outcomes: np.ndarray  # nearly all cells are, so that any other is a mistake
     are_numbers: np.ndarray
@@ -77,7 +78,7 @@ class Columns:
         in_series = np.array([stem is not None and sizes[stem] > 1 and stem != "unnamed" for stem in stems])
         return cls(
             headers,
-            value[grid.codes],
+            value[grid.codes[:JUDGED_ROWS]],
             filled,
             share(is_outcome) >= np.where(numbered, 0.5, 0.8),
             share(np.isfinite(value)) >= 0.8,
@@ -220,6 +221,8 @@ def _without_companions(columns: Columns, open_: list[int], options: Options) ->
 
 def _sums(columns: Columns, candidates: list[int], items: list[int]) -> set[int]:
     """The columns that are the sum, the mean or the percentage of the items, whatever they are called."""
+    if not candidates:
+        return set()
     marks = np.nan_to_num(columns.marks[:, items], nan=0, posinf=0)
     total, found, counted = marks.sum(axis=1), set(), set(items)
     for at in (at for at in candidates if columns.are_numbers[at]):
@@ -241,9 +244,7 @@ def suspects(columns: Columns, free: list[int], items: list[int], options: Optio
         if is_total(name) or at in sums or not columns.filled[at]:
             return False
         is_known = COVARIATE.fullmatch(plain(name)) or NOT_MARKS.search(_words(name))
-        return bool(
-            columns.are_outcomes[at]
-            or (not is_known and (columns.are_numbers[at] or items[0] < at < items[-1]))
-        )
+        is_among_marks = columns.are_numbers[at] or items[0] < at < items[-1]
+        return bool(columns.are_outcomes[at] or (is_among_marks and not is_known))
 
     return [columns.headers[at] for at in left if is_suspect(at)]

@@ -67,10 +67,14 @@ def stacked(
         table = table.noting(f"each row stands for {options.count!r} learners")
     if len(Labels.of(table.frame["learner"])) == len(shares):
         table = replace(table, repeats="never")
-    row, item = np.nonzero(~np.isnan(shares))
+    filled = ~np.isnan(shares)
+    row = np.repeat(np.arange(len(shares)), filled.sum(axis=1))
+    item = np.broadcast_to(np.arange(len(items), dtype=np.min_scalar_type(-len(items) - 1)), filled.shape)[
+        filled
+    ]
     long = table.repeating(row).adding("item", coded.from_codes(item, items), "the headers")
-    long = long.adding("correct", shares[row, item], span)
-    long = replace(long, frame=coded.pruned(long.frame))
+    long = long.adding("correct", shares[filled], span)
+    long = replace(long, frame=coded.pruned(long.frame)) if blank or unmarked.any() else long
     return long.noting(f"skipped {counted(blank, 'blank cell')}") if blank else long
 
 
