@@ -1,14 +1,15 @@
 PYTHON ?= python3
 VENV ?= .venv
+PINS ?=
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow test-lowest lint
 
 install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev]" $(PINS)
 	touch $@
 
 demo: install
@@ -24,6 +25,10 @@ test: install
 
 test-slow: install
 	$(BIN)/python -m pytest -q -n auto --dist loadfile -m slow
+
+# The quick tests, with each dependency at the lowest version that pyproject.toml allows.
+test-lowest:
+	$(MAKE) test VENV=.venv-lowest PINS="$$($(PYTHON) .ci/lowest-versions.py)"
 
 lint: install
 	$(BIN)/ruff check .

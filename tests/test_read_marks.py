@@ -179,6 +179,16 @@ def test_every_platform_gives_the_same_shares(quiz, saving):
     assert len(log.item) == 3
 
 
+def test_a_moodle_report_with_its_columns_moved():
+    log = read(as_text([row[::-1] for row in QUIZZES["moodle, fr"]]))
+    assert log.correct.tolist() == (MARKS / MOST)[:, ::-1].ravel().tolist()
+
+
+def test_a_canvas_question_without_its_maximum_is_not_dropped():
+    with pytest.raises(DataError, match="the header after '2: b' is that question's maximum"):
+        read("id,1: a,1,2: b,n/a\n7,x,1,y,0\n")
+
+
 def test_equal_maxima_that_pandas_has_numbered():
     text = (
         "name,id,submitted,1: a,1,2: b,1,3: c,1,4: d,1.0,5: e,1.0\nA,1,2025-03-14 09:00,x,1,x,1,x,1,x,1,x,0\n"
@@ -223,6 +233,7 @@ def test_microsoft_s_maxima_are_said_or_asked_for():
             {"key": [False, "yes"]},
             [0, 1, 1, 0],
         ),
+        ("user,Q1,Q2\na,1,0\na,1,1\n", "row 3, .* has a row already", {"wide": "Q*"}, [1, 0, 1, 1]),
         ("Q1,Q2,n\n1,0,2\n1,1,0\n0,0,1\n", "may count", {"count": "n"}, [1, 0, 1, 0, 0, 0]),
         ("user,item,score,max\na,q,3,4\na,r,1,2\n", "'score'", {"points": "max"}, [0.75, 0.5]),
         ("user,item,score\na,q,3\na,r,1\nb,q,0\n", "'score'", {"points": {"q": 4}}, [0.75, 1, 0]),

@@ -25,7 +25,7 @@ def logits(column: pd.Series, options: Options) -> np.ndarray:
     values = cells.numbers_or_infinity(column)
     estimated = f"have the difficulties estimated with {option('difficulty', '')}"
     if np.isinf(values).any():
-        cells.reject(column, np.isinf(values), f"is not a number of logits; correct it, or {estimated}")
+        cells.reject(column, np.isinf(values), f"is not a number; correct it, or {estimated}")
     large = (values > LARGEST_USUAL_LOGIT) | (values < -LARGEST_USUAL_LOGIT)
     if options.scale == "elo" and (options.said("scale") or large.any()):
         if (small := np.abs(values) <= LARGEST_USUAL_LOGIT).any():

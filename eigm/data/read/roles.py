@@ -31,9 +31,9 @@ def to_responses(table: Table, options: Options) -> Responses:
         table = table.adding(
             "learner", coded.from_codes(np.zeros(len(table.frame), np.int8), [ONE_LEARNER]), ""
         )
-    roles = _roles(table, options)
     if len(table.frame) == 0:
         raise DataError("; ".join(["the table has no rows of answers", *table.notes]))
+    roles = _roles(table, options)
     limits.check_answers(len(table.frame))
     if "correct" not in roles:
         table = _noting_no_outcomes(table, roles, options)

@@ -2,29 +2,40 @@
 
 import re
 from collections import Counter
+from unicodedata import normalize
 
 from eigm.data.columns.frames import Grid
 from eigm.data.read.layouts.marks import Question, as_quiz, naming_everyone, stacked, with_dates
 from eigm.data.read.options import Options
 from eigm.data.read.table import Table
+from eigm.errors import DataError
 
-QUESTION = re.compile(r"\s*\d+:(?: .*)?", re.DOTALL)
-MAXIMUM = re.compile(r"(\d+(?:[.,]\d+)?)(?:\.\d+|_duplicated_\d+)?")
+QUESTION = re.compile(r"\d+:(?: .*)?", re.DOTALL)
+MAXIMUM = re.compile(r"(\d+(?:[.,]\d+)?(?:[eE][+-]?\d+)?)(?:\.\d+|_duplicated_\d+)?")
 
 
 def as_canvas(table: Table, options: Options) -> Table | None:
-    headers = [str(name).strip() for name in table.frame.columns]
-    questions, seen = [], Counter[str]()
-    for at, name in enumerate(headers[:-1]):
-        if ":" in name and QUESTION.fullmatch(name) and (found := MAXIMUM.fullmatch(headers[at + 1])):
-            most = found[1]
-            # pandas numbers the second "1" as "1.1", and the third as "1.2".
-            if (parts := most.rpartition("."))[2] == str(seen[parts[0]] or None):
-                most = parts[0]
-            seen[most] += 1
-            questions.append(Question(at + 1, " ".join(name.split()), float(most.replace(",", "."))))
-    if not questions:
+    headers = [normalize("NFKC", str(name)).strip() for name in table.frame.columns]
+    asked = {
+        at: MAXIMUM.fullmatch(headers[at + 1])
+        for at, name in enumerate(headers[:-1])
+        if QUESTION.fullmatch(name)
+    }
+    if not any(asked.values()):
         return None
+    questions, seen = [], Counter[str]()
+    for at, found in asked.items():
+        if found is None:
+            raise DataError(
+                f"in Canvas's analysis, the header after {headers[at][:60]!r} is that question's maximum, "
+                f"but it is {headers[at + 1][:60]!r}; correct it, or download the analysis again"
+            )
+        most = found[1]
+        # pandas numbers the second "1" as "1.1", and the third as "1.2".
+        if (parts := most.rpartition("."))[2] == str(seen[parts[0]] or None):
+            most = parts[0]
+        seen[most] += 1
+        questions.append(Question(at + 1, " ".join(headers[at].split()), float(most.replace(",", "."))))
     about = table.frame.iloc[:, : questions[0].column - 1]
     time = with_dates(about)
     # In any language the name and the id come first, except in an anonymous report, which opens with the section.

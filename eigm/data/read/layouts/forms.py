@@ -41,7 +41,7 @@ def as_forms(table: Table, options: Options) -> Table | None:
     asked = set(marks.values())
     beside = [at for at, name in enumerate(headers) if name in asked]
     beside += [at for own in by_word.values() for at, question in own.items() if question in asked]
-    about = table.frame.iloc[:, : min(beside)]
+    about = table.frame.iloc[:, np.setdiff1d(np.arange(len(headers)), beside)]
     platform = f"a {'Google' if pattern is GOOGLE else 'Microsoft'} Forms quiz"
     table = as_quiz(table, platform, _learners(table.frame, about), with_dates(about), options)
     grid = Grid.of(table.frame.iloc[:, list(marks)])

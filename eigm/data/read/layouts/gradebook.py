@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from eigm.data import limits
+from eigm.data.columns import cells
 from eigm.data.columns.frames import Grid
 from eigm.data.labels import Labels, label_text
 from eigm.data.read import outcomes
@@ -16,7 +17,7 @@ from eigm.data.read.layouts import item_columns
 from eigm.data.read.layouts.item_columns import NUMBERED_ITEM, Columns
 from eigm.data.read.layouts.marks import Question, stacked
 from eigm.data.read.options import Options
-from eigm.data.read.table import Table
+from eigm.data.read.table import Table, labels
 from eigm.data.roles import assign_roles, candidates, find_column, option, plain
 from eigm.errors import Caution, counted, listed
 
@@ -76,8 +77,11 @@ def as_gradebook(table: Table, options: Options) -> Table | None:
     taken = [*roles.values(), *(find_column(headers, name, "this use") for name in _named_columns(options))]
     free = [at for at, name in enumerate(headers) if name not in taken]
     if not (items := item_columns.named(columns, free, options)):
-        if "learner" in roles and len(Labels.of(table.frame[roles["learner"]])) < len(table.frame):
-            return None
+        if "learner" in roles and (again := labels(own := table.frame[roles["learner"]]).duplicated()).any():
+            if (columns.in_series & columns.are_outcomes).sum() < 2:
+                return None
+            cause = f"has a row already; if a learner may have several, name the items with {option('wide')}"
+            cells.reject(own, again.to_numpy(), cause)
         if not (items := item_columns.evident(columns, free, "learner" in roles, options)):
             return None
         if suspects := item_columns.suspects(columns, free, items, options):
@@ -146,7 +150,9 @@ def _averages(grid: Grid) -> np.ndarray:
         above = np.where(np.isfinite(marks), marks, np.nan)[grid.codes[:last]]
         total, count = np.nansum(above, axis=0), (~np.isnan(above)).sum(axis=0)
         mean = total / np.maximum(count, 1)
-        is_summary = any((np.abs(own - each) <= 0.0501).all() for each in (mean, total, 100 * mean))
+        is_summary = any(
+            (np.abs(own - each) <= 0.0501).all() for each in (mean, total / last, total, 100 * mean)
+        )
         # A learner may happen to be average, but not with marks that nobody else has.
         if is_summary and (~(above == own).any(axis=0) & ~np.isin(own, (0, 0.5, 1))).any():
             found[last] = True

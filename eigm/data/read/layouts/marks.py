@@ -167,8 +167,9 @@ def naming_everyone(columns: Sequence[pd.Series]) -> list[pd.Series]:
 
 def with_addresses(frame: pd.DataFrame) -> list[pd.Series]:
     """The columns of email addresses, whatever language their headers are in."""
+    texts = ((column, cells.tidy(column)) for _, column in frame.items())
     return [
-        column for _, column in frame.items() if cells.as_text(column).str.fullmatch(r"\s*\S+@\S+\s*").all()
+        column for column, text in texts if (text != "").any() and text.str.fullmatch(r"(?:\S+@\S+)?").all()
     ]
 
 

@@ -18,6 +18,7 @@ from eigm.data.roles import candidates, plain
 from eigm.errors import Caution, counted
 
 OUT_OF = re.compile(r"\s*(.*?\S)\s*/\s*(\d+(?:[.,]\d+)?)\s*")  # such as "Q. 2a /1.00" or "Bewertung/3,00"
+DATE = r"(?:\d{4}|\d[/.-]\d\d?[/.-]\d\d).*\d[:.h]\s?\d\d|^\d{4}-\d\d-\d\d"
 UNFINISHED = ("in progress", "overdue", "never submitted", "abandoned", "not started", "submitted", "-")
 STATE_BEFORE_GRADE = 4  # then come when it was started and completed, and the time taken
 
@@ -33,13 +34,12 @@ def _places(headers: list[str]) -> tuple[int, int | None, list[Question]] | None
     }
     if not marked:
         return None
-    first = min(marked)
-    grade = first if not re.search(r"\d|^q\. ", marked[first][1].lower()) else None
+    grade = next((at for at, own in marked.items() if not re.search(r"\d|^q\. ", own[1].lower())), None)
     names = {at: found[1] for at, found in marked.items() if at != grade}
     # Each question's header opens with the language's short word for one, such as "Q." or "F".
     prefixes = {re.split(r"\d|(?<=[ .:])(?![ .:])", name)[0] for name in names.values()}
     prefix = prefixes.pop() if len(prefixes) == 1 else ""
-    state = next((at for at, name in enumerate(headers[:first]) if plain(name) in ("state", "status")), None)
+    state = next((at for at, name in enumerate(headers) if plain(name) in ("state", "status")), None)
     if state is None and grade is not None and grade > STATE_BEFORE_GRADE and " /" not in headers[grade]:
         state = grade - STATE_BEFORE_GRADE
     if state is None or not prefix.strip() or (grade is None and plain(prefix) != "q"):
@@ -57,16 +57,19 @@ def as_moodle(table: Table, options: Options) -> Table | None:
     if (places := _places(headers)) is None:
         return None
     state, grade, questions = places
-    by_place = grade == state + STATE_BEFORE_GRADE
-    started = state + 1 if by_place or plain(headers[state + 1]).startswith("started") else None
-    if "Q. " not in headers[questions[0].column] and not (
-        by_place and _is_timed(table.frame.iloc[:, state + 1]).any()
-    ):
+    about = np.setdiff1d(np.arange(len(headers)), [question.column for question in questions])
+    timed = [at for at in about if at > state or grade != state + STATE_BEFORE_GRADE]
+    timed = [at for at in timed if _is_timed(table.frame.iloc[:, at]).any()][
+        :2
+    ]  # when started, and when completed
+    if "Q. " not in headers[questions[0].column] and not timed:
         return None  # somebody's own gradebook
     table = table.without(cells.tidy(table.frame.iloc[:, state]) == "", "averages")
-    table = table.without(~_is_finished(table.frame, state, by_place), "unfinished attempts")
-    time = None if started is None else table.frame.iloc[:, started]
-    table = as_quiz(table, "a Moodle grade report", _learners(table.frame.iloc[:, :state]), time, options)
+    table = table.without(
+        ~_is_finished(table.frame.iloc[:, state], table.frame.iloc[:, timed]), "unfinished attempts"
+    )
+    time = table.frame.iloc[:, timed[0]] if timed else None
+    table = as_quiz(table, "a Moodle grade report", _learners(table.frame.iloc[:, about]), time, options)
     grid = Grid.of(table.frame.iloc[:, [question.column for question in questions]])
     # A dash is a question left unanswered. Words say that it still needs grading.
     texts = grid.texts.replace("-", "0")
@@ -78,20 +81,18 @@ def as_moodle(table: Table, options: Options) -> Table | None:
 
 
 def _is_timed(column: pd.Series) -> np.ndarray:
-    return cells.as_text(column).str.contains(r"\d[:.h]\s?\d\d").to_numpy()
+    return cells.as_text(column).str.contains(DATE).to_numpy()
 
 
-def _is_finished(frame: pd.DataFrame, state: int, by_place: bool) -> np.ndarray:
-    words = cells.tidy(frame.iloc[:, state])
+def _is_finished(state: pd.Series, times: pd.DataFrame) -> np.ndarray:
+    """In another language, a finished attempt is one with a time of completion."""
+    words = cells.tidy(state)
     known = words.isin(("finished", *UNFINISHED)).to_numpy()
-    if by_place:
-        return np.where(
-            known, words == "finished", cells.as_text(frame.iloc[:, state + 2]).str.contains(r"\d")
+    if times.shape[1] < 2 and not known.all():
+        cells.reject(
+            state, ~known, "is not a state such as Finished; download the report with all of its columns"
         )
-    if not known.all():
-        cause = "is not a state such as Finished; download the report with all of its columns"
-        cells.reject(frame.iloc[:, state], ~known, cause)
-    return (words == "finished").to_numpy()
+    return np.where(known, words == "finished", np.all([_is_timed(own) for _, own in times.items()], axis=0))
 
 
 def _learners(frame: pd.DataFrame) -> list[pd.Series]:
