@@ -1,4 +1,4 @@
-"""A Moodle quiz's grade report. Its headers come in any language, so its columns are known by their places."""
+"""A Moodle quiz's grade report. Its headers come in any language, so its columns are known by their form."""
 
 import re
 from collections.abc import Sequence
@@ -19,55 +19,46 @@ from eigm.errors import Caution, counted
 
 OUT_OF = re.compile(r"\s*(.*?\S)\s*/\s*(\d+(?:[.,]\d+)?)\s*")  # such as "Q. 2a /1.00" or "Bewertung/3,00"
 DATE = r"(?:\d{4}|\d[/.-]\d\d?[/.-]\d\d).*\d[:.h]\s?\d\d|^\d{4}-\d\d-\d\d"
+STATES = ("state", "status")
 UNFINISHED = ("in progress", "overdue", "never submitted", "abandoned", "not started", "submitted", "-")
-STATE_BEFORE_GRADE = 4  # then come when it was started and completed, and the time taken
 
 
 def is_header(row: Sequence[object]) -> bool:
-    return _places([normalize("NFKC", str(name)) for name in row if str(name)]) is not None
+    return bool(_questions(row))
 
 
-def _places(headers: list[str]) -> tuple[int, int | None, list[Question]] | None:
-    """The positions of the state and the overall grade, and the questions."""
-    marked = {
-        at: found for at, name in enumerate(headers) if "/" in name and (found := OUT_OF.fullmatch(name))
-    }
-    if not marked:
-        return None
+def _questions(row: Sequence[object]) -> list[Question]:
+    """The questions, if these are a report's headers: they follow an overall grade, or else a state."""
+    headers = {at: normalize("NFKC", str(name)) for at, name in enumerate(row) if "/" in str(name)}
+    marked = {at: found for at, name in headers.items() if (found := OUT_OF.fullmatch(name))}
     grade = next((at for at, own in marked.items() if not re.search(r"\d|^q\. ", own[1].lower())), None)
-    names = {at: found[1] for at, found in marked.items() if at != grade}
+    marked = {at: own for at, own in marked.items() if at != grade}
     # Each question's header opens with the language's short word for one, such as "Q." or "F".
-    prefixes = {re.split(r"\d|(?<=[ .:])(?![ .:])", name)[0] for name in names.values()}
-    prefix = prefixes.pop() if len(prefixes) == 1 else ""
-    state = next((at for at, name in enumerate(headers) if plain(name) in ("state", "status")), None)
-    if state is None and grade is not None and grade > STATE_BEFORE_GRADE and " /" not in headers[grade]:
-        state = grade - STATE_BEFORE_GRADE
-    if state is None or not prefix.strip() or (grade is None and plain(prefix) != "q"):
-        return None
-    most = {at: float(marked[at][2].replace(",", ".")) for at in names}
-    return (
-        state,
-        grade,
-        [Question(at, f"Q. {name[len(prefix) :].strip()}", most[at]) for at, name in names.items()],
-    )
+    prefixes = {re.split(r"\d|(?<=[ .:])(?![ .:])", own[1])[0] for own in marked.values()}
+    if len(prefixes) != 1 or not (prefix := prefixes.pop()).strip():
+        return []
+    if grade is None and not (plain(prefix) == "q" and set(map(plain, row)) & set(STATES)):
+        return []
+    return [
+        Question(at, f"Q. {own[1][len(prefix) :].strip()}", float(own[2].replace(",", ".")))
+        for at, own in marked.items()
+    ]
 
 
 def as_moodle(table: Table, options: Options) -> Table | None:
-    headers = [normalize("NFKC", str(name)) for name in table.frame.columns]
-    if (places := _places(headers)) is None:
+    if not (questions := _questions(table.frame.columns)):
         return None
-    state, grade, questions = places
-    about = np.setdiff1d(np.arange(len(headers)), [question.column for question in questions])
-    timed = [at for at in about if at > state or grade != state + STATE_BEFORE_GRADE]
-    timed = [at for at in timed if _is_timed(table.frame.iloc[:, at]).any()][
-        :2
-    ]  # when started, and when completed
-    if "Q. " not in headers[questions[0].column] and not timed:
+    about = np.setdiff1d(np.arange(table.frame.shape[1]), [question.column for question in questions])
+    timed = [at for at in about if _is_timed(table.frame.iloc[:, at]).any()][-2:]  # started, and completed
+    state = next((at for at in about if plain(table.frame.columns[at]) in STATES), None)
+    if len(timed) < 2 and (
+        state is None or "q." not in str(table.frame.columns[questions[0].column]).lower()
+    ):
         return None  # somebody's own gradebook
-    table = table.without(cells.tidy(table.frame.iloc[:, state]) == "", "averages")
     table = table.without(
-        ~_is_finished(table.frame.iloc[:, state], table.frame.iloc[:, timed]), "unfinished attempts"
+        cells.tidy(table.frame.iloc[:, timed[0] if state is None else state]) == "", "averages"
     )
+    table = table.without(~_is_finished(table.frame, state, timed), "unfinished attempts")
     time = table.frame.iloc[:, timed[0]] if timed else None
     table = as_quiz(table, "a Moodle grade report", _learners(table.frame.iloc[:, about]), time, options)
     grid = Grid.of(table.frame.iloc[:, [question.column for question in questions]])
@@ -84,15 +75,17 @@ def _is_timed(column: pd.Series) -> np.ndarray:
     return cells.as_text(column).str.contains(DATE).to_numpy()
 
 
-def _is_finished(state: pd.Series, times: pd.DataFrame) -> np.ndarray:
+def _is_finished(frame: pd.DataFrame, state: int | None, timed: list[int]) -> np.ndarray:
     """In another language, a finished attempt is one with a time of completion."""
-    words = cells.tidy(state)
+    completed = np.all([_is_timed(frame.iloc[:, at]) for at in timed], axis=0)
+    if state is None:
+        return completed
+    words = cells.tidy(frame.iloc[:, state])
     known = words.isin(("finished", *UNFINISHED)).to_numpy()
-    if times.shape[1] < 2 and not known.all():
-        cells.reject(
-            state, ~known, "is not a state such as Finished; download the report with all of its columns"
-        )
-    return np.where(known, words == "finished", np.all([_is_timed(own) for _, own in times.items()], axis=0))
+    if len(timed) < 2 and not known.all():
+        cause = "is not a state such as Finished; download the report with all of its columns"
+        cells.reject(frame.iloc[:, state], ~known, cause)
+    return np.where(known, words == "finished", completed)
 
 
 def _learners(frame: pd.DataFrame) -> list[pd.Series]:
