@@ -279,6 +279,9 @@ def test_a_formula_without_its_value_is_refused_where_it_would_be_read(header, v
         '{"subject_id": "ana b", "responses": {"q1": 1}}\n{"subject_id": "ben", "responses": {"q2": 0}}\n',
         '{"user": "ana b", "item": ["q1"], "correct": [1]}\n{"user": "ben", "item": ["q2"], "correct": [0]}\n',
         '{"user":"ana b","answers":[{"item":"q1","correct":1}]}\n{"user":"ben","answers":[{"item":"q2","correct":0}]}',
+        '{"user":"ana b","score":9,"responses":[["q1",1]]}\n{"user":"ben","score":9,"responses":[["q2",0]]}',
+        '{"user":"ana b","items":["q1"],"responses":[0],"is_correct":[1]}\n'
+        '{"user":"ben","items":["q2"],"responses":[1],"is_correct":[0]}',
         "ana b,1\nq1\nNA\n1\nNA\nNA\nben,1\nq2\nNA\n0\nNA\nNA\n",
     ],
 )

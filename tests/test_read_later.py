@@ -56,6 +56,25 @@ def test_a_remembered_word_need_not_occur(frame):
     ]
 
 
+def test_a_key_is_remembered_by_item():
+    fit = eigm.Elo().fit(eigm.read(io.StringIO("name,Q1,Q2,Q3\na,A,B,A\nb,C,B,C\n"), key=["A", "B", "C"]))
+    for later in ("name,Q2,Q1\na,B,C\n", "name,Q1,Q2\na,1,0\n"):
+        assert fit.read(io.StringIO(later)).correct.tolist() == [1, 0]
+
+
+def test_shares_are_never_silently_divided_again(frame):
+    fit = eigm.Elo().fit(eigm.read(frame.assign(correct=frame["correct"] * 4), points=4))
+    with pytest.warns(DataWarning, match="none is above 1"):
+        fit.predict(frame)
+    row = {"learner": "z", "correct": 1, "difficulty": 0.3}
+    assert fit.tracker().update([row]).iloc[0].to_dict() == pytest.approx(fit.tracker().update(**row))
+
+
+def test_games_that_are_still_to_be_played():
+    fit = eigm.Elo().fit(io.StringIO("white,black,result\na,b,1-0\nb,a,0-1\n"))
+    assert len(fit.predict(io.StringIO("white,black\na,b\n"))) == 2
+
+
 def test_the_bank_is_remembered(frame, tmp_path):
     bank, bare = frame.groupby("item")["difficulty"].first(), frame.drop(columns="difficulty")
     fit = saved(eigm.EloGrowth().fit(eigm.read(bare, difficulties=bank)), tmp_path)

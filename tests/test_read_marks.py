@@ -189,6 +189,19 @@ def test_a_canvas_question_without_its_maximum_is_not_dropped():
         read("id,1: a,1,2: b,n/a\n7,x,1,y,0\n")
 
 
+def test_other_reports_and_columns_are_not_taken_for_marks_or_learners():
+    responses = [
+        row[:8] + (["Réponse 1", "Réponse 2"] if row[0] == "Nom" else [1, 0]) for row in QUIZZES["moodle, fr"]
+    ]
+    with pytest.raises(DataError, match="report of responses"):
+        read(as_text(responses))
+    taught = [["Teacher" if row[0] == "Timestamp" else "t@example.org", *row] for row in google()]
+    assert len(read(as_text(taught)).learner) == 4
+    assert read("user,item,answer,user_answer\na,1,A,A\na,2,B,C\n", key="answer").correct.tolist() == [1, 0]
+    assert read("player1,player2,winner,score\na,b,b,3-1\n").correct.tolist() == [0, 1]
+    assert np.isnan(read("white,black,result,white_elo,black_elo\na,b,1-0,1500,0\n").difficulty[0])
+
+
 def test_equal_maxima_that_pandas_has_numbered():
     text = (
         "name,id,submitted,1: a,1,2: b,1,3: c,1,4: d,1.0,5: e,1.0\nA,1,2025-03-14 09:00,x,1,x,1,x,1,x,1,x,0\n"
@@ -234,6 +247,21 @@ def test_microsoft_s_maxima_are_said_or_asked_for():
             [0, 1, 1, 0],
         ),
         ("user,Q1,Q2\na,1,0\na,1,1\n", "row 3, .* has a row already", {"wide": "Q*"}, [1, 0, 1, 1]),
+        ("name,add,spell\na,10,5\nb,0,2.5\n", "'add'", {"points": 10}, [1, 0.5, 0, 0.25]),
+        ("name,Q1,Q2\na,1/2,3/4\nb,1/3,3/4\n", "'Q1'", {"key": ["1/2", "3/4"]}, [1, 1, 0, 1]),
+        (
+            "name,Q1,Q2,Address 1,Address 2\na,1,0,x,y\nb,0,0,z,y\n",
+            "'Address 1'",
+            {"wide": "Q*"},
+            [1, 0, 0, 0],
+        ),
+        (
+            "user,item,answer,user_answer\na,1,A,A\na,2,B,C\n",
+            "no outcomes",
+            {"correct": "user_answer", "key": "answer"},
+            [1, 0],
+        ),
+        ("white,black,result\na,b,1\nb,a,2\n", "not a result", {"right": "2"}, [0, 0, 1, 1]),
         ("Q1,Q2,n\n1,0,2\n1,1,0\n0,0,1\n", "may count", {"count": "n"}, [1, 0, 1, 0, 0, 0]),
         ("user,item,score,max\na,q,3,4\na,r,1,2\n", "'score'", {"points": "max"}, [0.75, 0.5]),
         ("user,item,score\na,q,3\na,r,1\nb,q,0\n", "'score'", {"points": {"q": 4}}, [0.75, 1, 0]),
@@ -280,6 +308,14 @@ def test_bad_options_are_named(options, message):
         ("name,Q1,Q1 time,Q2,Q2 time\na,1,12,0,1\nb,1,9,1,1\nc,0,7,0,1\n", None),
         ("name,Q1,Q1 score,Q2,Q2 score\na,T,1,T,0\nb,T,1,F,1\nc,F,0,T,0\n", None),
         ("name,answer1,answer2,score1,score2\na,T,T,1,0\nb,T,F,1,1\nc,F,T,0,0\n", None),
+        ("name,Q1 elapsed time,Q2 running total\na,1,0\nb,1,1\nc,0,0\n", None),
+        ("name,Quiz 3/10,Halve 1/2\na,1,0\nb,1,1\nc,0,0\n", None),
+        ("name,Quiz /5,Final /50\na,5,0\nb,5,50\nc,0,0\n", None),
+        ("name,Q1,Q2\nPoints,1,2\na,1,0\nb,1,2\nc,0,0\nSD,0.5,0.5\n", None),
+        ("First name,Last name,Q1,Q2\na,x,1,0\na,y,1,1\nc,x,0,0\n", None),
+        ('"","i1","i2","Freq"\n"1",1,0,1\n"2",1,1,1\n"3",0,1,0\n"4",0,0,1\n', None),
+        ("id,tutored,repeater,Q1,Q2\na,1,0,1,0\nb,0,0,1,1\nc,1,1,0,0\n", "'tutored', 'repeater'"),
+        ("id,Q1,Q2,wave1,wave2\na,1,0,1,0\nb,1,1,0,1\nc,0,0,0,1\n", "'wave1', 'wave2'"),
         ("name,Q1,Q2\nClass average,0.67,0.33\na,1,0\nb,1,1\nc,0,0\n", None),
         ("name,Q1,Q2\na,1,0\nb,1,1\nc,0,0\nKeskiarvo,0.67,0.33\n", None),
         ("name,Q1,Q2\na,1,0\nb,1,1\nc,0,0\n,67%,33%\n", None),

@@ -47,6 +47,7 @@ ARRANGEMENTS = {
 CLOCKS = {
     "dates": lambda when: when,
     "day first": lambda when: when.dt.strftime("%d/%m/%Y %H:%M:%S"),
+    "javascript": lambda when: when.dt.strftime("%a %b %d %Y %H:%M:%S GMT+0000 (Coordinated Universal Time)"),
     "milliseconds": lambda when: when.dt.as_unit("ms").astype("int64"),
 }
 
@@ -129,7 +130,18 @@ def conflicts():
         {"time": "am"},
     )
     yield frame.assign(date=START, created_at=when)[::-1], "'created_at' is not used", {"time": "created_at"}
-    yield frame.assign(due=by_item), "'due' is not used", {"time": ""}
+    yield frame.assign(shown=by_item), "'shown' is not used", {"time": ""}
+    yield frame.assign(t=CLOCKS["milliseconds"](when))[::-1], "'t' is not used", {"time": "t"}
+    yield (
+        frame.assign(event_date=when.dt.strftime("%Y%m%d%H%M%S"))[::-1],
+        "is not used",
+        {"time": "event_date"},
+    )
+    yield frame.assign(event_id=rng.permutation(len(frame))), "an id in no order", {"order": ""}
+    yield frame.assign(trial_number=frame["problem_id"]), "the item's own number", {"order": ""}
+    side_by_side = np.argsort(pd.Series(rng.exponential(size=len(frame))).groupby(frame["user_id"]).cumsum())
+    for durations in (rng.gamma(6, 3, len(frame)), rng.uniform(5, 60, len(frame))):
+        yield frame.assign(time=durations).take(side_by_side), "how long each answer took", {"time": ""}
     yield frame.assign(created_at=by_item), "the item's own date", {"time": ""}
 
 
@@ -156,7 +168,8 @@ def test_dates_that_are_not_the_answers_own_do_no_harm():
     due = START + pd.to_timedelta(frame["problem_id"], "D")
     for columns in (
         {"born": START - pd.to_timedelta(frame["user_id"], "D")},
-        {"due": due, "order": step},
+        {"due": due},
+        {"shown": due, "order": step},
         {"due": due, "time": when},
     ):
         assert_true_order(frame.assign(**columns), frame)
@@ -244,6 +257,29 @@ def test_rows_that_may_be_answers_of_their_own_stay():
         assert eigm.read(rows).size == len(rows)
 
 
+def test_copies_and_twins_beside_other_evidence():
+    frame, _, when = truth()
+    frame["timestamp"] = when
+    changed = frame[::33].assign(correct=1 - frame["correct"])
+    twins = DOUBLINGS["in place"](frame.drop(columns="problem_id")).assign(
+        skill=["a", "b"] * 600, order=range(1200)
+    )
+    for rows, answers in ((pd.concat([frame, frame[1::5], changed]), 600 + len(changed)), (twins, 600)):
+        with pytest.warns(DataWarning, match="merged"):
+            assert eigm.read(rows).size == answers
+
+
+def test_dates_that_cannot_be_used_are_named():
+    with pytest.raises(DataError, match="'created_at' is not used"):
+        eigm.read(
+            io.StringIO(
+                "user,correct,created_at,created_at\n1,1,2025-01-03,2024-01-01\n1,0,2025-01-02,2024-01-01"
+            )
+        )
+    with pytest.warns(DataWarning, match="column 'created_at' has blanks or cells that are no dates"):
+        eigm.read(truth()[0].assign(created_at="last week"))
+
+
 def test_twins_that_nothing_places_are_a_warning():
     with pytest.warns(DataWarning, match="50% of the rows repeat the item and the outcome"):
         eigm.read(DOUBLINGS["in place"](truth()[0]))
@@ -252,8 +288,9 @@ def test_twins_that_nothing_places_are_a_warning():
 @pytest.mark.parametrize(
     ("spell", "fault"),
     [
-        (lambda logit: np.clip(np.round(5.5 + 2 * logit), 1, 10), "whole numbers from 1 to 10"),
-        (lambda logit: np.digitize(logit, [-0.5, 0.5]), "whole numbers from 0 to 2"),
+        (lambda logit: np.clip(np.round(5.5 + 2 * logit), 1, 10), "in steps from 1 to 10"),
+        (lambda logit: np.digitize(logit, [-0.5, 0.5]), "in steps from 0 to 2"),
+        (lambda logit: 25 + 3 * logit, "as ratings of difficulty do"),
         (lambda logit: 1 / (1 + np.exp(logit)), "from 0 to 1"),
         (lambda logit: 1 / (1 + np.exp(-logit)), "from 0 to 1"),
         (lambda logit: -logit, "as easiness is"),

@@ -85,6 +85,8 @@ def _by_item(name: str, given: list[str]) -> Any:
     entries = _entries(given)
     if not all("=" in entry for entry in entries) and (name == "points" or "=" in given[0]):
         entries = given  # the comma is part of an item's name, or a decimal comma
+    if name == "points" and "=" not in given[0] and (len(given) > 1 or given[0].count(",") > 1):
+        raise ValueError("--points takes one number, a column, or each item's maximum as in Q1=1,Q3=2")
     if all("=" in entry for entry in entries):
         return {item: value(text) for item, _, text in (entry.rpartition("=") for entry in entries)}
     return value(entries[0]) if len(entries) == 1 else entries

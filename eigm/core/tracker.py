@@ -30,6 +30,7 @@ from eigm.data.lanes import Lanes
 from eigm.data.read.options import Options
 from eigm.data.read.pipeline import Source, read_with
 from eigm.data.responses import Responses
+from eigm.data.roles import KEYS
 from eigm.errors import DataError, warn_of_data
 from eigm.inference.work import in_float64
 
@@ -283,15 +284,20 @@ class Tracker:
     def _update_batch(self, source: Any, of_keywords: bool = False) -> pd.DataFrame:
         if isinstance(source, Mapping) and "correct" in source:
             source = pd.DataFrame(source if is_list_like(source["correct"]) else [source])
+            of_keywords = True
         if isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
             source = pd.DataFrame(source)
+            of_keywords = "correct" in source
         if isinstance(source, pd.DataFrame) and len(source) == 0:
             return pd.DataFrame(columns=self._columns, dtype=float)
         options = Options(fitted=self.fit.reading)
         if (
             of_keywords
         ):  # each entry is what a single call would take, unless an order says that some are one answer
-            options = replace(options, is_converted=True, as_given="order" not in source, scale="logit")
+            named = {role: role for role in KEYS if role in source}
+            options = replace(
+                options, named=named, is_converted=True, as_given="order" not in source, scale="logit"
+            )
         log = read_with(source, options)
         for column, message in self.fit.mismatches_in(log).items():
             if not (self.learn_items and column == "item"):

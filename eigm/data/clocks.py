@@ -9,6 +9,7 @@ from eigm.data.roles import option
 from eigm.errors import DataError
 
 UNIX_SECONDS = (6e8, 4e9)  # from 1989 to 2096
+SPREADSHEET_DAYS = (35_000, 55_000)  # from 1995 to 2050
 UNIX_UNITS = ("seconds", "milliseconds", "microseconds", "nanoseconds")
 FEWEST_GAPS = 20
 SUSPICIOUS_RATIO = 20  # of typical gaps; days are 24 hours, and every other pair of units is further apart

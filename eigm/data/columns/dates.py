@@ -31,6 +31,7 @@ _DAY_AND_CLOCK = (
     rf" *(?:(?P<half>[ap])\.? ?m\.?)?(?: uhr)? *(?P<zone>{'|'.join(ZONES)})?"
     r"(?:(?P<sign>[+-])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?)?)?$"
 )
+_ZONE_NAME = r" \([^)]*\)$"  # JavaScript writes one after the offset
 _YEAR_LAST = re.compile(r"(\d\d?)([./-]) ?(\d\d?)\2 ?(\d\d|\d{4})", re.ASCII)
 _UNAMBIGUOUS = (
     "%Y %m %d",
@@ -63,7 +64,10 @@ def days_of_timestamps(stamps: pa.Array | pa.ChunkedArray) -> np.ndarray:
 
 def days_of_text(text: pd.Series, dayfirst: bool | None, in_doubt: bool | None) -> np.ndarray:
     """Tidy, lower-case dates as days, with infinity for what is not a date."""
-    parts = pc.extract_regex(pa.array(text.str.replace(r"\s", " ", regex=True)), _DAY_AND_CLOCK)
+    parts = pc.extract_regex(
+        pa.array(text.str.replace(r"\s", " ", regex=True).str.replace(_ZONE_NAME, "", regex=True)),
+        _DAY_AND_CLOCK,
+    )
 
     def part(name: str) -> pd.Series:
         return pc.struct_field(parts, name).to_pandas()

@@ -1,12 +1,11 @@
 """Logs that can be read, but evidently not as they were meant. Each check refuses one kind, and names the way out."""
 
 import re
-from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
-from eigm.data.clocks import unix_unit
+from eigm.data.clocks import SPREADSHEET_DAYS, unix_unit
 from eigm.data.columns import cells
 from eigm.data.labels import Labels
 from eigm.data.read.files.workbooks import UNCALCULATED
@@ -14,19 +13,14 @@ from eigm.data.read.options import Options
 from eigm.data.read.order import STRAY
 from eigm.data.read.sample import Sample
 from eigm.data.read.table import Table
+from eigm.data.read.unused_dates import unused_dates
 from eigm.data.responses import Responses, pair_codes
-from eigm.data.roles import USUAL_NAMES, option, plain
+from eigm.data.roles import OTHER_KEYS, USUAL_NAMES, option, plain
 from eigm.errors import Caution, DataError
 
 SESSIONS = re.compile(r"(?:session|block|run|phase|wave|day|week)(?:id|no|num|number)?")
-ABOUT_TIME = re.compile(r"time|date|stamp|when|epoch|(?:ed|\b|_)(?:at|on|ts)$", re.IGNORECASE)
-TIME_OF_DAY = re.compile(
-    r"\d\d?:\d\d:\d\d(?:\.\d+)?(?: ?[ap]m)?|\d\d?:\d\d ?[ap]m|[012]\d:\d\d", re.IGNORECASE
-)
-DURATION = re.compile(r"durat|taken|spent|elapsed|latency|response|rt$")
-FEWEST_DIFFICULTIES = (
-    10  # answers; a later log, which is often a few of one learner's, needs twenty times as many
-)
+OF_THE_ITEM = re.compile(r"due|deadline|release|publish|creat|expir")
+FEWEST_DIFFICULTIES = 10  # answers; a later log, often a few of one learner's, needs twenty times as many
 
 
 def check_calculated(columns: pd.DataFrame) -> None:
@@ -46,8 +40,8 @@ def with_order_checked(log: Responses, table: Table, options: Options) -> Respon
         log = _with_time_agreeing(log, sample, options)
     elif log.key == "time" and "time" not in options.named and not log.dated.get("time"):
         _check_moments(log, sample, options)
-    if log.key == "time" and "time" not in options.named:
-        _check_own_time(log, sample)
+    if log.key is not None and log.key not in options.named:
+        _check_guess(log, log.key, sample)
     if options.named.get("time") is None and not options.named.get("order"):
         log = _with_dates_agreeing(log, sample, options)
     return log
@@ -85,32 +79,46 @@ def _check_moments(log: Responses, sample: Sample, options: Options) -> None:
     )
 
 
-def _check_own_time(log: Responses, sample: Sample) -> None:
-    """Refuse a `created_at` or the like that is the item's, where it would reorder the rows."""
-    if "creat" not in plain(name := log.roles["time"]):
+def _check_guess(log: Responses, role: str, sample: Sample) -> None:
+    """Refuse a key under a less usual name that would reorder the rows, and may well be something else."""
+    name, key = log.roles[role], sample.of(role)
+    if plain(name) not in map(plain, OTHER_KEYS[role]) or min(sample.rises_and_falls(key)) <= STRAY * len(
+        key
+    ):
         return
-    time = sample.of("time")
-    if min(sample.rises_and_falls(time)) > STRAY * len(time) and sample.goes_with_item(time):
-        raise DataError(
-            f"column {name!r} is the same for all answers to an item, and disagrees with the order of the rows. "
-            f"If it is the item's own date, give {option('time', '')}; if not, give {option('time', name)}"
-        )
+    if (role == "order" or OF_THE_ITEM.search(plain(name))) and sample.goes_with_item(key):
+        own = "date" if role == "time" else "number"
+        doubt = f"is the same for all answers to an item. If it is the item's own {own}"
+    elif role == "order" and "logid" not in plain(name) and not sample.is_shuffled:
+        doubt = "may be an id in no order. If so"
+    else:
+        return
+    raise DataError(
+        f"column {name!r} disagrees with the order of the rows, and {doubt}, give {option(role, '')}; "
+        f"if it says when each answer was given, give {option(role, name)}"
+    )
 
 
 def _is_clock(sample: Sample, time: np.ndarray) -> bool:
     """Whether numbers in no order are moments all the same."""
-    low, middle, high = np.quantile(time, [0.1, 0.5, 0.9])
-    if unix_unit(low, high) or (low > 20_000 and high < 1.2 * low):  # or a spreadsheet's days
+    least, low, below, middle, high = np.quantile(time, [0, 0.1, 0.4, 0.5, 0.9])
+    if unix_unit(low, high) or (SPREADSHEET_DAYS[0] < low and high < min(SPREADSHEET_DAYS[1], low + 2000)):
         return True
     gaps, firsts = np.diff(time)[sample.follows], time[np.r_[True, ~sample.follows]]
     if gaps.std() < 0.5 * gaps.mean() and (gaps > 0).all() and (len(gaps) > 20 or gaps.std() == 0):
         return True  # far more even than chance draws are
     if len(firsts) > 2 and (firsts == 0).all() and (time == 0).sum() < 1.2 * len(firsts):
         return True  # counted from each learner's first answer
-    # Durations have a long tail. So do the moments of learners who stop early, but those who stay reach further.
+    # A clock is as busy from its start as later on, where durations have a floor, a hump and a long tail. Moments
+    # have a tail too if some learners stop early, but then those who stay reach further.
+    is_flat = (
+        least < 0.08 * middle
+        and low - least < 1.7 * (middle - below)
+        and high - middle < 1.6 * (middle - low)
+    )
     by_learner = pd.Series(time).groupby(sample.learner).agg(["size", "median"]).rank()
     reaches = len(by_learner) >= 20 and by_learner.std().all() and by_learner.corr().iloc[0, 1] > 0.6
-    return sample.is_shuffled and len(time) > 50 and bool(high - middle < 1.6 * (middle - low) or reaches)
+    return sample.is_shuffled and len(time) > 50 and bool(is_flat or reaches)
 
 
 def _with_dates_agreeing(log: Responses, sample: Sample, options: Options) -> Responses:
@@ -121,11 +129,11 @@ def _with_dates_agreeing(log: Responses, sample: Sample, options: Options) -> Re
         if not ties.any():
             return log
         run = np.cumsum(np.r_[True, ~ties])
-    for name, readings in _unused_dates(log, sample, options):
+    for name, readings, is_time_of_day in unused_dates(sample, options):
         astray, dates = min(
             ((sample.out_of_place(own, run), own) for own in readings), key=lambda x: len(x[0])
         )
-        if not len(astray) or (log.key and sample.goes_with_item(dates)):
+        if not len(astray) or ((log.key or OF_THE_ITEM.search(plain(name))) and sample.goes_with_item(dates)):
             continue
         used = f"the {log.key} {log.roles[log.key]!r}" if log.key else "the order of the rows"
         fault = f"column {name!r} is not used, and disagrees with {used} {_where(sample, astray)}"
@@ -133,64 +141,11 @@ def _with_dates_agreeing(log: Responses, sample: Sample, options: Options) -> Re
             log = log.noting(Caution(fault))
             continue
         take = option("time", name) + (f" and {option('order', '')}" if log.order is not None else "")
-        if TIME_OF_DAY.fullmatch(_first_filled(log.table[name])):
+        if is_time_of_day:
             take = "it and the date joined in one column"
         keep = option("time", log.roles.get("time", ""))
         raise DataError(f"{fault}. If it says when each answer was given, go by {take}; if not, give {keep}")
     return log
-
-
-def _unused_dates(
-    log: Responses, sample: Sample, options: Options
-) -> Iterator[tuple[object, list[np.ndarray]]]:
-    """Each column of dates, Unix times or times of day, with its values by each way of reading them."""
-    for position, (name, kind) in enumerate(log.table.dtypes.items()):
-        if (
-            name in log.roles.values()
-            or kind.kind in "bm"
-            or (kind.kind in "iuf" and not ABOUT_TIME.search(str(name)))
-        ):
-            continue
-        first = _first_filled(log.table.iloc[:, position])
-        if TIME_OF_DAY.fullmatch(first):
-            if log.dated.get("time") and ABOUT_TIME.search(str(name)) and not DURATION.search(plain(name)):
-                yield (
-                    name,
-                    [
-                        _finite(
-                            cells.times_or_infinity("1970-01-01 " + cells.as_text(sample.column(position)))
-                        )
-                    ],
-                )
-        elif _may_be_moment(first, name):
-            own = sample.column(position)
-            ways = (
-                (True, False)
-                if options.dayfirst is None and first[:4].strip("0123456789")
-                else (options.dayfirst,)
-            )
-            try:
-                readings = [_finite(cells.times_or_infinity(own, way)) for way in ways]
-            except DataError:
-                continue
-            known = [np.isfinite(each).sum() for each in readings]
-            if max(known):
-                yield name, [each for each, count in zip(readings, known, strict=True) if count == max(known)]
-
-
-def _first_filled(column: pd.Series) -> str:
-    texts = (str(cell).strip() for cell in column.array[:1000] if pd.isna(cell) is not True)
-    return next((text for text in texts if text.lower() not in cells.BLANK), "")
-
-
-def _may_be_moment(cell: str, header: object) -> bool:
-    if re.fullmatch(r"\d+(?:\.\d*)?", cell):
-        return bool(ABOUT_TIME.search(str(header)) and unix_unit(float(cell), float(cell)))
-    return len(cell) < 60 and bool(re.search(r"(?:19|20)\d\d(?!\d)|\d\d?[./-]\w+[./-]\d\d", cell))
-
-
-def _finite(values: np.ndarray) -> np.ndarray:
-    return np.where(np.isfinite(values), values, np.nan)
 
 
 def _where(sample: Sample, astray: np.ndarray) -> str:
@@ -248,15 +203,14 @@ def check_logits(log: Responses, options: Options) -> None:
     sample = Sample(log)
     difficulty = sample.of("difficulty")
     known = difficulty[~np.isnan(difficulty)]
-    fault = None
-    if len(known) >= FEWEST_DIFFICULTIES * (20 if options.fitted else 1):
-        low, high = known.min(), known.max()
-        if 0 <= low < high and (known == known.round()).all():
-            fault = f"are whole numbers from {low:g} to {high:g}, as authors' levels are"
-        elif low >= 0 and high <= 1 and len(np.unique(known)) >= 5:
-            fault = "all lie from 0 to 1, as shares right or wrong do"
-    if fault is None and _higher_is_easier(sample, difficulty):
+    enough = len(known) >= FEWEST_DIFFICULTIES * (20 if options.fitted else 1)
+    fault = _as_levels_or_shares(known) if enough else None
+    if fault is None and _weighs_less_than(-0.1, sample, difficulty):
         fault = "are higher where answers are more often right, as easiness is"
+    elif fault is None and enough and known.min() >= 0 and _weighs_less_than(0.6, sample, difficulty):
+        fault = (
+            "are all positive and bear far less on the answers than logits would, as ratings of difficulty do"
+        )
     if fault:
         own = "difficulty" in log.roles
         source = f"column {log.roles['difficulty']!r}" if own else "the item bank"
@@ -267,12 +221,27 @@ def check_logits(log: Responses, options: Options) -> None:
         )
 
 
-def _higher_is_easier(sample: Sample, difficulty: np.ndarray) -> bool:
-    """From each answer to the learner's next, so that neither ability nor growth can pass for it."""
+def _as_levels_or_shares(known: np.ndarray) -> str | None:
+    low, high = known.min(), known.max()
+    in_steps = (known % 1 == 0).mean() > 0.9 or (low >= 1 and (known % 0.5 == 0).all())
+    if in_steps and (
+        0 <= low < high or (low == -1 and high > 2 and 0 not in known)
+    ):  # -1 may stand for unrated
+        return f"go in steps from {low:g} to {high:g}, as authors' levels do"
+    if low >= 0 and high <= 1 and len(np.unique(known[known % 1 > 0])) > 2:
+        return "all lie from 0 to 1, as shares right or wrong do"
+    return None
+
+
+def _weighs_less_than(weight: float, sample: Sample, difficulty: np.ndarray) -> bool:
+    """Whether a unit of difficulty clearly counts for less than `weight` logits, by a score test.
+
+    Of two answers in a row of which one is right, that is the first with the odds `exp(second - first)` of their
+    difficulties in logits, whatever the learner's ability. So neither ability nor slow growth can pass for it.
+    """
     harder, better = np.diff(difficulty), np.diff(sample.of("correct"))
-    usable = sample.follows & ~np.isnan(harder + better)
-    harder, better = harder[usable], better[usable]
-    together = harder * better
-    # Neighbouring changes share an answer, which makes the sum half as variable again.
-    clear = together.sum() > 4 * np.sqrt(1.5 * (together**2).sum())
-    return bool(clear and together.sum() > 0.02 * (harder**2).sum() / max(harder.std(), 1))
+    usable = sample.follows & (np.abs(better) == 1) & ~np.isnan(harder)
+    harder, first_is_right = harder[usable], better[usable] < 0
+    terms = harder * (first_is_right - 1 / (1 + np.exp(-weight * harder)))
+    # Neighbouring pairs share an answer, which makes the sum up to twice as variable.
+    return bool(terms.sum() < -4 * np.sqrt(2 * (terms**2).sum()))

@@ -141,7 +141,7 @@ def _maximum(value: Any) -> float:
 
 def _points(value: Any) -> float | str | dict[str, float]:
     if hasattr(value, "items"):
-        return {label_text(item): _maximum(most) for item, most in value.items()}
+        return {label_text(item): 0.0 if most == 0 else _maximum(most) for item, most in value.items()}
     return value if isinstance(value, str) else _maximum(value)
 
 

@@ -65,12 +65,21 @@ def _check_one_time(frame: pd.DataFrame, time: pd.Series) -> None:
         )
 
 
+def _noting_no_key(log: Responses, options: Options) -> Responses:
+    note = "no order or time, so each learner's answers are in the order of the rows"
+    name = None if "time" in options.named else next(_other_columns("time", log.table, log.roles), None)
+    if name is not None and cells.holds_dates(log.table[name]):
+        cause = f"column {name!r} has blanks or cells that are no dates; {option('time', name)} names them"
+        return log.noting(Caution(f"{note}: {cause}"))
+    return log.noting(note)
+
+
 def with_ties_settled(log: Responses, table: Table, options: Options) -> Responses:
     """Answers that the key ties go by a finer column, and failing that by the direction in which the rows run."""
     if log.key is None:
         if table.layout in ("matrix", "quiz") or log.size == len(log.learner):
             return log
-        return log.noting("no order or time, so each learner's answers are in the order of the rows")
+        return _noting_no_key(log, options)
     key = getattr(log, log.key)
     if table.layout in ("matrix", "quiz") or not (ties := log.tied(key)).any():
         return log
@@ -84,20 +93,14 @@ def with_ties_settled(log: Responses, table: Table, options: Options) -> Respons
         return log.noting(f"answers that share their {log.key} go by {name!r}")
     if newest_first:
         return log.noting(f"the rows run newest first, so those that share their {log.key} are read upwards")
-    return log
+    return _noting_ties(log, sample)
 
 
-def noting_ties(log: Responses, table: Table, options: Options) -> Responses:
+def _noting_ties(log: Responses, sample: Sample) -> Responses:
     """Say where the rows' own order decides between answers, and warn where that order is arbitrary."""
-    if (
-        log.key is None
-        or table.layout in ("matrix", "quiz")
-        or any("that share their" in n for n in log.notes)
-    ):
-        return log
-    sample = Sample(log, options.group)
-    key = sample.of(log.key)
-    if not (share := (sample.follows & (np.diff(key) == 0)).sum() / len(key)):
+    key = sample.of(str(log.key))
+    differ = np.diff(sample.of("correct" if log.item is None else "item")) != 0  # or they may be one answer
+    if not (share := (sample.follows & (np.diff(key) == 0) & differ).sum() / len(key)):
         return log
     note = f"answers that share their {log.key} are in the order of the rows"
     if share > 0.25 and min(sample.rises_and_falls(key)) > max(0.1 * len(key), 10):

@@ -61,7 +61,7 @@ def shares(
     `most` and `key` broadcast against the grid. Shares outside 0 to 1 are left for the caller to judge.
     """
     missing = is_missing(grid.texts, options)
-    if key is not None:
+    if key is not None and (options.said("key") or not _is_scored(grid, key)):
         return _against_key(grid, missing, key, options)
     if options.right is not None and (found := _of_two_words(grid, missing, options, name)) is not None:
         return found
@@ -73,6 +73,17 @@ def shares(
     with np.errstate(invalid="ignore", divide="ignore"):
         share = value / most
     return np.where(np.abs(share - 1) < ROUNDING, 1, share)
+
+
+def _is_scored(grid: Grid, key: Any) -> bool:
+    """Whether a later table holds outcomes, where the fit's held choices."""
+    found, keys = (
+        set(canonical(grid.texts[np.unique(grid.codes)])) - cells.BLANK,
+        set(canonical(np.ravel(key))),
+    )
+    return (
+        found <= {"0", "1"} and not keys <= {"0", "1"} and ("0" in found or not any(map(str.isdecimal, keys)))
+    )
 
 
 def _against_key(grid: Grid, missing: np.ndarray, key: Any, options: Options) -> np.ndarray:
@@ -122,7 +133,9 @@ def by_item(given: Mapping[str, Any], items: Sequence[object], name: str, option
     return [given.get(label, loose.get(plain(label))) for label in labels]
 
 
-def refuse(column: pd.Series, bad: np.ndarray, every: pd.Series, has_maximum: bool) -> NoReturn:
+def refuse(
+    column: pd.Series, bad: np.ndarray, every: pd.Series, has_maximum: bool, otherwise: str = ""
+) -> NoReturn:
     """Raise for a cell that is no outcome, with the way out that `every` distinct cell suggests."""
     texts = cells.tidy(every)
     texts = texts[~texts.isin(cells.BLANK)].drop_duplicates()
@@ -146,4 +159,4 @@ def refuse(column: pd.Series, bad: np.ndarray, every: pd.Series, has_maximum: bo
         )
     else:
         cause = f"{cells.NOT_AN_OUTCOME}; {no_answer}, or if it is a chosen answer give {option('key')}"
-    cells.reject(column, bad, cause)
+    cells.reject(column, bad, cause + otherwise)

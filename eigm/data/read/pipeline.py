@@ -130,7 +130,6 @@ def _read_one(
             if table.repeats == "may" and table.layout == "log" and options.attempts != "all":
                 log = repeats.noting_unplaced_twins(log)
             checks.check_order_goes_on(log, table, options)
-            log = order.noting_ties(log, table, options)
             if "difficulty" not in table.derived:
                 checks.check_logits(log, options)
         log = with_reading(log, table, headers, options)

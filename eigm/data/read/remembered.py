@@ -21,7 +21,7 @@ MOST_HEADERS = 200
 def with_reading(log: Responses, table: Table, headers: Sequence[object], options: Options) -> Responses:
     """`headers` are those of the source itself."""
     reading: dict[str, Any] = {
-        "options": options.to_remember(),
+        "options": options.to_remember() | dict(table.settled),
         "roles": {role: str(name) for role, name in log.roles.items() if role not in table.derived},
         "headers": [plain(name) for name in headers[:MOST_HEADERS]],
         "decimal": table.decimal,

@@ -11,6 +11,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
+from eigm.data.clocks import unix_unit
 from eigm.data.columns import coded
 from eigm.data.labels import SKILL_JOINER, Labels, skill_text
 from eigm.data.read.options import Options
@@ -20,6 +21,7 @@ from eigm.data.roles import called, option, plain
 from eigm.data.threads import each_column
 from eigm.errors import Caution, counted
 
+STRAY_WITHIN_A_SECOND = 0.6  # nobody tries again so soon, so there it takes far more conflicts
 STRAY_CONFLICTS = 0.15  # of the conflicts that independent answers would have
 BY_CHANCE = 0.001  # under a coarse clock, rows are merged only if answers would agree so well this seldom
 SEARCHED_AT_ONCE = 1 << 18
@@ -33,9 +35,8 @@ def merge_repeats(log: Responses, options: Options, declared: bool = False) -> R
     """
     if log.key is None:
         return log
-    if (
-        log.size > SEARCHED_AT_ONCE and not declared
-    ):  # where the first learners' rows are plainly answers, all are
+    # Where the first learners' many tied rows are plainly answers of their own, all are.
+    if log.size > SEARCHED_AT_ONCE and not declared:
         first = next(log.blocks(SEARCHED_AT_ONCE // 4))
         if first.size <= SEARCHED_AT_ONCE and len(_sharing(first, options, declared)[0]) > first.size / 4:
             judged = merge_repeats(first, options)
@@ -45,14 +46,14 @@ def merge_repeats(log: Responses, options: Options, declared: bool = False) -> R
     if declared or options.attempts != "all":
         size, log = log.size, _merge_copies(log, *shared, declared)
         shared = shared if log.size == size else _sharing(log, options, declared)
-    return _merge_skills(log, *shared, declared)
+    return _merge_twins(log, *shared, declared)
 
 
 def merge_skills(log: Responses, options: Options) -> Responses:
     """Make one answer, with all their skills, of rows that list it once for each."""
     if log.key is None or log.skill is None:
         return log
-    return _merge_skills(log, *_sharing(log, options, False), False)
+    return _merge_twins(log, *_sharing(log, options, False), False)
 
 
 def _merge_copies(log: Responses, rows: np.ndarray, cell: np.ndarray, declared: bool) -> Responses:
@@ -70,9 +71,9 @@ def _merge_copies(log: Responses, rows: np.ndarray, cell: np.ndarray, declared: 
         return log
     conflicts = np.bincount(cell[_firsts(alike)]) > 1
     copies = int(np.gcd.reduce(np.bincount(alike))) if len(rows) == (~np.isnan(log.correct)).sum() else 1
-    if declared or _agree(
-        conflicts, log.correct[rows], _is_coarse(log, rows), copies > 1 and len(conflicts) > 2
-    ):
+    coarse, all_repeated = _is_coarse(log, rows), copies > 1 and len(conflicts) > 2
+    stray = STRAY_WITHIN_A_SECOND if not coarse and _counts_seconds(log, rows) else STRAY_CONFLICTS
+    if declared or _agree(conflicts, log.correct[rows], coarse, all_repeated, stray):
         answer = alike
     elif copies > 1 and alike.max() >= 10:  # a log of real retries, and all of it several times over
         turn, each = earlier_alike(alike), np.bincount(alike)[alike] // copies
@@ -87,7 +88,7 @@ def _merge_copies(log: Responses, rows: np.ndarray, cell: np.ndarray, declared: 
     return _merged(log, rows, answer, "are copies of one another", None if declared else way_out)
 
 
-def _merge_skills(log: Responses, rows: np.ndarray, cell: np.ndarray, declared: bool) -> Responses:
+def _merge_twins(log: Responses, rows: np.ndarray, cell: np.ndarray, declared: bool) -> Responses:
     if log.skill is None or not len(rows):
         return log
     own = pair_codes(cell, log.skill.codes[rows])
@@ -98,10 +99,9 @@ def _merge_skills(log: Responses, rows: np.ndarray, cell: np.ndarray, declared: 
     correct = np.nan_to_num(log.correct[rows], nan=-1)
     share = pd.factorize((np.bincount(own, correct) / np.bincount(own)).round(9))[0][own]
     conflicts = np.bincount(cell[_firsts(pair_codes(cell, share))]) > 1
-    few_items = log.item is not None and conflicts.sum() <= 1
-    if not (
-        declared or few_items or _agree(conflicts, correct, log.item is None and log.order is None, False)
-    ):
+    needs_proof = log.item is None and (log.order is None or not log.tied(log.order).any())
+    is_stray = log.item is not None and conflicts.sum() <= 1
+    if not (declared or is_stray or _agree(conflicts, correct, needs_proof, False)):
         return log.noting(f"rows that share their {log.key} were not merged, as their outcomes may differ")
     outcome = pd.factorize(correct)[0]
     answer = pair_codes(pair_codes(cell, outcome), earlier_alike(pair_codes(own, outcome)))
@@ -130,7 +130,7 @@ def noting_unplaced_twins(log: Responses) -> Responses:
 def _sharing(log: Responses, options: Options, declared: bool) -> tuple[np.ndarray, np.ndarray]:
     """The answers that share their moment and item with another, and a code for each such set."""
     ties = log.tied(getattr(log, str(log.key)))
-    if log.order is not None and log.time is not None and log.item is not None and not declared:
+    if log.order is not None and log.time is not None and (log.item or not ties.any()) and not declared:
         ties |= log.tied(log.time)  # an order may number the rows, and not the answers
     if not ties.any():
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
@@ -182,11 +182,23 @@ def _is_coarse(log: Responses, rows: np.ndarray) -> bool:
     return bool((ties[1:] & (np.diff(log.item.codes) != 0)).sum() > 0.05 * log.size)
 
 
-def _agree(conflicts: np.ndarray, correct: np.ndarray, needs_proof: bool, all_repeated: bool) -> bool:
+def _counts_seconds(log: Responses, rows: np.ndarray) -> bool:
+    if log.time is None or not log.dated.get("time"):
+        return log.time is not None and unix_unit(log.time[rows].min(), log.time[rows].max()) is not None
+    return bool((np.round(log.time[rows] * 86_400) % 60 != 0).mean() > 0.5)
+
+
+def _agree(
+    conflicts: np.ndarray,
+    correct: np.ndarray,
+    needs_proof: bool,
+    all_repeated: bool,
+    stray: float = STRAY_CONFLICTS,
+) -> bool:
     """Whether sets of rows differ in outcome too seldom to be answers of their own."""
     counts = np.bincount(pd.factorize(correct)[0])
     chance = 1 - np.sum((counts / counts.sum()) ** 2)
-    if conflicts.mean() > STRAY_CONFLICTS * chance:
+    if conflicts.mean() > stray * chance:
         return False
     return bool(
         not needs_proof or (all_repeated and chance > 0) or (1 - chance) ** len(conflicts) < BY_CHANCE

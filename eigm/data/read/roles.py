@@ -42,6 +42,8 @@ def to_responses(table: Table, options: Options) -> Responses:
         table = table.without(missing[:, 0], "no answer, by missing=")
         if len(table.frame) == 0:
             raise DataError(f"every outcome is one of the codes in {option('missing')}")
+    if "points" in options.recalled and not table.is_scored and "correct" in roles:
+        table = _noting_shares(table, table.frame[roles["correct"]])
     frame = table.frame
     column = {role: frame[name] for role, name in roles.items()}
     for role, origin in table.derived.items():
@@ -71,12 +73,14 @@ def to_responses(table: Table, options: Options) -> Responses:
 def _roles(table: Table, options: Options) -> dict[str, object]:
     headers = table.frame.columns.tolist()
     named = {**options.named, **{role: role for role in table.derived}}
-    if (
-        options.key
-        and "correct" not in named
-        and (chosen := [c for name in CHOSEN for c in called(headers, name)])
-    ):
-        named["correct"] = str(chosen[0])
+    if options.key and "correct" not in named:
+        keys = called(headers, options.key) if isinstance(options.key, str) else []
+        chosen = [column for name in CHOSEN for column in called(headers, name) if column not in keys]
+        if len(chosen) > 1:
+            raise DataError(
+                f"columns {listed(map(repr, chosen))} could each be the answer; choose with {option('correct')}"
+            )
+        named |= {"correct": str(chosen[0])} if chosen else {}
     scores_only = named.get("correct") == "" or not options.needs_outcomes
     roles = assign_roles(headers, named, ["learner", *["correct"] * (not scores_only)])
     return roles if options.as_given else order.with_keys(roles, table, replace(options, named=named))
@@ -101,6 +105,14 @@ def _noting_no_outcomes(table: Table, roles: Mapping[str, object], options: Opti
     return table.noting(
         Caution(f"no column of outcomes was found, so no prediction learns from one; {way_out}")
     )
+
+
+def _noting_shares(table: Table, marks: pd.Series) -> Table:
+    """Under the header that eigm itself writes, marks that are all at most 1 may be shares already."""
+    if marks.name != "correct" or np.isinf(cells.outcomes_or_infinity(marks)).any():
+        return table
+    note = "the outcomes are read as marks, as the fit's were, though none is above 1"
+    return table.noting(Caution(f"{note}; if they are shares, give {option('points')} as 1"))
 
 
 def _code(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,10 @@ class Table:
     repeats: Literal["may", "do", "never"] = "may"
     is_scored: bool = False  # whether its outcomes and difficulties are shares and logits already
     local_labels: tuple[str, ...] = ()  # roles whose labels, such as "Q1", mean nothing in another table
+    settled: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # options as the table worked them out, for a fit to keep
+    is_workbook: bool = False
     zones: object = None  # the column that has each time's zone
 
     def noting(self, note: str) -> Table:

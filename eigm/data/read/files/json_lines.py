@@ -38,9 +38,5 @@ def _as_record(record: Any, number: int) -> dict[str, Any]:
     if isinstance(record, dict):
         return record
     if isinstance(record, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in record):
-        return {
-            "learner": number,
-            "item": [pair[0] for pair in record],
-            "correct": [pair[1] for pair in record],
-        }
+        return {"learner": number, "responses": record}
     raise DataError(f"row {number} is neither a JSON object nor a list of [item, outcome] pairs")

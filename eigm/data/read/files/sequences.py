@@ -18,8 +18,9 @@ ABSENT = ["NA"]
 
 def read_sequences(text: bytes) -> pd.DataFrame | None:
     """A row for each learner, with lists for cells. None if the file does not open as such a one does."""
+    has_separators = re.search(rb"[,;\t]", text)
     lines = {
-        number: re.split(r"[,;\t]", filled)
+        number: re.split(r"[,;\t]" if has_separators else " +", filled)
         for number, line in enumerate(text.decode().splitlines(), 1)
         if (filled := line.strip(",;\t "))
     }

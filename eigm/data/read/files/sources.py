@@ -5,6 +5,7 @@ import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -52,7 +53,8 @@ def load(source: Any, is_header: HeaderTest, options: Options) -> Table:
     if raw[:4] == parquet.SIGNATURE:
         return _typed(parquet.read_parquet(raw, options.named), options)
     if raw[:4] in workbooks.SIGNATURES:
-        return _trimmed(*workbooks.read_workbook(raw[:], is_header, options), None, options)
+        table = _trimmed(*workbooks.read_workbook(raw[:], is_header, options), None, options)
+        return replace(table, is_workbook=True)
     return _long_and_regular(raw, is_header, options) or _from_text(raw, is_header, options)
 
 

@@ -82,7 +82,9 @@ def _learners(frame: pd.DataFrame, about: pd.DataFrame) -> list[pd.Series]:
     frame = frame.loc[:, ~frame.columns.duplicated()]
     usual = candidates(about.columns, {}).get("learner", [])
     names = [name for name in frame if NAMES.fullmatch(plain(name)) and plain(name) != "id"]
-    addresses = with_addresses(about)
+    addresses = [
+        own for own in with_addresses(about) if len(own) < 3 or own.nunique() > 1
+    ]  # not the teacher's
     # A word that everyone shares is "anonymous" in some language.
     others = [frame[name] for name in [*usual, *names] if len(frame) < 2 or frame[name].nunique() > 1]
     return addresses + [column for column in naming_everyone(others) if "mail" not in plain(column.name)]
@@ -93,6 +95,13 @@ def _with_evident_maxima(table: Table, items: list[str], marks: np.ndarray) -> t
     earned = np.where((marks > 0) & np.isfinite(marks), marks, np.nan)
     least, most = (end.reduce(earned, axis=0, initial=np.nan) for end in (np.fmin, np.fmax))
     maxima = np.where((least == most) & (most != 1), most, np.nan)
+    if unearned := [
+        repr(item) for item, own in zip(items, marks.T, strict=True) if np.nanmax([-1, *own]) == 0
+    ]:
+        note = f"nobody has a mark for {listed(unearned, 3)}, so all count as wrong"
+        table = table.noting(
+            Caution(f"{note}; if it was worth none, give its maximum as 0 with {option('points')}")
+        )
     if taken := [f"{most:g} for {item!r}" for item, most in zip(items, maxima, strict=True) if most > 0]:
         note = f"the export has no maxima, so full marks are taken to be {listed(taken, 3)}"
         table = table.noting(Caution(f"{note}; give others with {option('points')}"))

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from eigm.data.columns import cells
+from eigm.data.columns.frames import Grid
 from eigm.data.read import outcomes
 from eigm.data.read.bank import logits
 from eigm.data.read.options import Options
@@ -35,7 +36,11 @@ def players_in(headers: Sequence[object], options: Options) -> list[object] | No
     if pair is None or "learner" in options.named or "learner" in candidates(headers, {}):
         return None
     is_decided = pair[0].startswith("winner") or by_name.keys() & {"winner", "result", "outcome", "score"}
-    return [by_name[name] for name in pair] if is_decided or "correct" in options.named else None
+    return (
+        [by_name[name] for name in pair]
+        if is_decided or "correct" in options.named or not options.needs_outcomes
+        else None
+    )
 
 
 def as_games(table: Table, options: Options) -> Table | None:
@@ -55,7 +60,7 @@ def as_games(table: Table, options: Options) -> Table | None:
     result, origin = _results(table, names, options)
     ratings = _ratings(headers, players, options)
     scale = replace(options, scale=options.scale or "elo")
-    strengths = [logits(_rated(table.frame[name]), scale) for name in ratings]
+    strengths = [logits(_rated(table.frame[name], options), scale) for name in ratings]
     unplayed = np.isnan(result) & (origin is not None)
     games = replace(table, frame=table.frame.drop(columns=[*players, *ratings, *called(headers, origin)]))
     both = games.repeating(np.repeat(np.arange(len(result)), 2))
@@ -90,13 +95,16 @@ def _results(table: Table, names: list[pd.Series], options: Options) -> tuple[np
             drawn |= _of_texts(cells.tidy(column)) == 0.5
         return np.where(drawn, 0.5, first.startswith("winner")), None
     named = {"correct": options.named.get("correct")}
-    if not named["correct"] and "correct" not in candidates(others, {}) and called(others, "winner"):
+    # A score may be given from the winner's side.
+    if not named["correct"] and called(others, "winner") and not called(others, "result"):
         named["correct"] = "winner"
     found = assign_roles(others, named, ["correct"] * options.needs_outcomes).get("correct")
     if found is None:
         return np.full(len(table.frame), np.nan), None
     column = table.frame[found]
     text = cells.tidy(column)
+    if options.right is not None:
+        return outcomes.shares(Grid.of(column.to_frame()), options, name=found)[:, 0], found
     result = np.where(outcomes.is_missing(text, options), np.nan, _of_texts(text))
     if plain(found) == "winner":  # a side or a player; a number there is no share
         result = np.where(np.isnan(result) | text.isin(cells.DRAWN), result, np.inf)
@@ -107,8 +115,11 @@ def _results(table: Table, names: list[pd.Series], options: Options) -> tuple[np
         )
         result = np.where(np.isinf(result) & won, outcome, result)
     if np.isinf(result).any():
-        cause = "is not a result such as 1-0, 1/2-1/2, W, L, D or the winner's name; for a game that was not played"
-        cells.reject(column, np.isinf(result), f"{cause}, say so with {option('missing')}")
+        cause = (
+            "is not a result such as 1-0, 1/2-1/2, W, L, D or the winner's name; write it so, or say which of two "
+            f"codes is the first player's win with {option('right')}, or if it was not played give {option('missing')}"
+        )
+        cells.reject(column, np.isinf(result), cause)
     return result, found
 
 
@@ -132,6 +143,7 @@ def _ratings(headers: list[object], players: list[object], options: Options) -> 
     return []
 
 
-def _rated(column: pd.Series) -> pd.Series:
-    """Chess files mark an unrated player with a question mark."""
-    return column if column.dtype.kind in "iuf" else cells.as_text(column).replace("?", "")
+def _rated(column: pd.Series, options: Options) -> pd.Series:
+    """Chess files mark an unrated player with a question mark, or with 0."""
+    rated = column if column.dtype.kind in "iuf" else cells.as_text(column).replace("?", "")
+    return rated if options.scale == "logit" else rated.mask(cells.numbers_or_infinity(rated) == 0)

@@ -28,13 +28,15 @@ AVERAGE_ROW = (
 )
 MAXIMA_ROW = (
     r"(?:max(?:imum|\.)? (?:points|marks?|score)|(?:points|marks) (?:possible|available)"
-    r"|possible points|out of):?"
+    r"|max\. \w+|possible points|out of):?"
 )
-BARE_MAXIMA_ROW = r"(?:max|maximum|points|marks):?"  # or a learner called Max
+BARE_MAXIMA_ROW = r"(?:max|maximum|points|marks):?"  # only where the marks bear it out, as Max is also a name
+SPREAD_ROW = r"(?:sd|s\.d\.|std|variance|minimum):?"
 KEY_ROW = r"(?:answer )?key:?"
-# "Q1 /2", "Q1/2", "Essay (10 pts)", "Q1 [max 2]" or "Q1 (out of 2)", but not the item "12 / 4".
+# "Q1 /2", "Q1 / 2", "Essay/10", "Essay (10 pts)" or "Q1 (out of 2)", but not "12 / 4", "Halve 1/2" or "Quiz 3/10".
 STATED_MAXIMUM = re.compile(
-    r"(?:.*[^\W\d].* /|[^\W\d]+[\W_]*\d+\w? ?/ ?|.*[(\[](?:out of|max\.?:?|/) ?|.*[(\[](?=[\d.,]+ ?(?:p|marks?)))"
+    r"(?:.*[^\W\d].* /|(?:q|question|item)\W*\d+\w? / |.*[^\W\d]{3} ?/ ?"
+    r"|.*[(\[](?:out of|max\.?:?|/) ?|.*[(\[](?=[\d.,]+ ?(?:p|marks?)))"
     r"(\d+(?:[.,]\d+)?)(?: ?(?:p|pts?\.?|points?|marks?))?[)\]]?",
     re.IGNORECASE | re.DOTALL,
 )
@@ -66,15 +68,22 @@ def as_gradebook(table: Table, options: Options) -> Table | None:
             find_column(headers, twice, "the matrix")
         return None
     limits.check_answers(table.frame.size)
+    table = _with_whole_names(table, options)
+    headers = table.frame.columns.tolist()
     roles = assign_roles(headers, {**options.named, "correct": ""}, ())
     table, grid, most = _without_titled_rows(table, Grid.of(table.frame), options)
     most = np.where(np.isnan(most), [_stated_maximum(name) for name in headers], most)
     columns = Columns.of(headers, grid, most, options)
     if "learner" not in roles and (names := _row_names(table.frame, columns, options)) is not None:
         roles["learner"] = names
-    if not options.count and "learner" not in roles:
+    if (
+        not options.count and plain(roles.get("learner", "Unnamed: 0")) == "unnamed0"
+    ):  # R numbers a table's rows
         options = replace(options, count=item_columns.frequencies(columns))
-    taken = [*roles.values(), *(find_column(headers, name, "this use") for name in _named_columns(options))]
+    taken = [
+        *roles.values(),
+        *(find_column(headers, name, "the counts or the maxima") for name in _named_columns(options)),
+    ]
     free = [at for at, name in enumerate(headers) if name not in taken]
     if not (items := item_columns.named(columns, free, options)):
         if "learner" in roles and (again := labels(own := table.frame[roles["learner"]]).duplicated()).any():
@@ -84,9 +93,11 @@ def as_gradebook(table: Table, options: Options) -> Table | None:
             cells.reject(own, again.to_numpy(), cause)
         if not (items := item_columns.evident(columns, free, "learner" in roles, options)):
             return None
-        if suspects := item_columns.suspects(columns, free, items, options):
-            note = f"left out {listed(map(repr, suspects), 5)}, which may be covariates or questions"
-            table = table.noting(Caution(f"{note}: name the items with {option('wide')} to settle it"))
+        table = _noting_suspects(table, item_columns.suspects(columns, free, items, options))
+    elif not options.said("wide"):
+        before = (options.fitted or {})["headers"]
+        suspects = item_columns.suspects(columns, free, items, options)
+        table = _noting_suspects(table, [name for name in suspects if plain(name) not in before])
     if left := [headers[at] for at in np.setdiff1d(free, items)]:
         table = table.noting(f"not taken as items: {listed(left)}")
     grid = grid.take(columns=items)
@@ -101,6 +112,33 @@ def as_gradebook(table: Table, options: Options) -> Table | None:
         Question(own, label_text(headers[at]), most[at]) for own, at in zip(place, items, strict=True)
     ]
     return stacked(replace(table, layout="matrix"), questions, grid, options)
+
+
+def _with_whole_names(table: Table, options: Options) -> Table:
+    """A first and a last name are the learner together, unless another column is."""
+    parts = [
+        *table.present("first name", "given name")[:1],
+        *table.present("last name", "surname", "family name")[:1],
+    ]
+    headers = table.frame.columns
+    if (
+        len(parts) < 2
+        or "learner" in {*options.named, *candidates(headers, {})}
+        or ROW_NAMES & set(map(plain, headers))
+    ):
+        return table
+    frame = table.frame.drop(columns=[part.name for part in parts])
+    frame.insert(0, "name", (labels(parts[0]) + " " + labels(parts[1]).array).array)
+    return replace(table, frame=frame)
+
+
+def _noting_suspects(table: Table, suspects: list[object]) -> Table:
+    note = f"left out {listed(map(repr, suspects), 5)}, which may be covariates or questions"
+    return (
+        table.noting(Caution(f"{note}: name the items with {option('wide')} to settle it"))
+        if suspects
+        else table
+    )
 
 
 def _named_columns(options: Options) -> list[str]:
@@ -127,14 +165,15 @@ def _without_titled_rows(table: Table, grid: Grid, options: Options) -> tuple[Ta
 
     maxima, most = titled(MAXIMA_ROW), np.full(grid.codes.shape[1], np.nan)
     marks = outcomes.marks_of(grid.texts).value
-    if not maxima.any() and (bare := titled(BARE_MAXIMA_ROW)).any() and not (options.points or options.key):
+    if not maxima.any() and (bare := titled(BARE_MAXIMA_ROW)).any() and not options.key:
         own, highest = marks[grid.codes[bare.argmax()]], np.fmax.reduce(marks[grid.codes], axis=0)
         usable = np.isfinite(own)
-        maxima = bare & bool((own > 1)[usable].sum() > 1 and (own == highest)[usable].all())
+        maxima = bare & bool((own == highest)[usable].all() and (own > 1)[usable].any())
+        maxima &= ~titled("max") | (not options.points and (own > 1)[usable].sum() > 1)
     if maxima.any():
         most = np.where(np.isfinite(own := marks[grid.codes[maxima.argmax()]]), own, np.nan)
     skipped = {"the maximum marks": maxima, "averages": titled(AVERAGE_ROW) & ~maxima}
-    skipped["the key"] = titled(KEY_ROW) & bool(options.key)
+    skipped |= {"the key": titled(KEY_ROW), "statistics": titled(SPREAD_ROW)}
     kept = np.ones(len(maxima), bool)
     for what, rows in skipped.items():
         table, kept = table.without(rows[kept], what), kept & ~rows

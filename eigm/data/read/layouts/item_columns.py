@@ -19,14 +19,16 @@ from eigm.errors import DataError, listed
 
 NUMBERED_ITEM = re.compile(r"(?:q|question|item|i|v|x)?\d{1,3}")
 TOTAL = re.compile(
+    r"(?!(?:test|final)+$)"  # alone, these are assessments
     r"(?:total|sum|mean|average|avg|percent(?:age|ile)?|pct|grade|score|result|pass(?:ed)?|fail(?:ed)?|final|current"
-    r"|overall|raw|test|points|marks?|number|num|proportion|(?:n|in)*correct|%)+(?:outof\d+)?|.*(?:total|subtotal)"
+    r"|overall|raw|test|points|marks?|number|num|proportion|(?:n|in)*correct|%)+(?:outof\d+)?"
+    r"|(?!(?:q|question|item)\d).*total"
 )
 COVARIATE = re.compile(
     r"(?:is|has)?(?:sex|gender|(?:fe)?male|(?:wo)?man|boy|girl|age|year|group|class|section|school|cohort|form"
     r"|treat(?:ed|ment)?|control|condition|intervention|arm|ell|esl|eal|lep|iep|sen|sped|frl|frpl|fsm|ses|gifted"
     r"|minority|ethnicity|race|hispanic|urban|rural|native|consent|finished|completed?|progress|attend(?:ed|ance)"
-    r"|present|absent|late|excluded?|weight|wt|focal|id|name)(?:id|code|group)?|(?:student|user|sis)\w*id|unnamed0"
+    r"|present|absent|late|excluded?|weight|wt|focal|id|name|wave|grade(?=\d))(?:id|code|group|\d+)?|(?:student|user|sis)\w*id|unnamed0"
 )
 # Words that, beside a question's number or name, say what a column holds of it.
 NOT_MARKS = re.compile(
@@ -153,13 +155,18 @@ def evident(columns: Columns, free: list[int], has_learner: bool, options: Optio
     marked = [at for at in open_ if columns.are_outcomes[at] or columns.has_maximum[at] or at in told]
     sums = _sums(columns, [at for at in open_ if not columns.in_series[at]], series or marked)
     apart = [at for at in marked if not columns.in_series[at] and at not in sums]
-    if len(series) > len(apart):
+    is_preamble = (
+        series and max(apart, default=0) < series[0] and NUMBERED_ITEM.fullmatch(plain(headers[series[0]]))
+    )
+    if len(series) > len(apart) or is_preamble:
         apart = [
             at
             for at in apart
             if columns.has_maximum[at] or (at in told and not isinstance(options.points, float))
         ]
     items = sorted({*series, *apart, *(told - set(open_))})
+    if not items and has_learner:  # marks out of more than 1, which the reader of marks will ask about
+        items = [at for at in open_ if columns.are_numbers[at] and at not in sums]
     if len(items) < 2 - bool(options.key):
         return []
     between = [at for at in open_ if items[0] < at < items[-1] and not series and at not in sums]
@@ -204,13 +211,14 @@ def _without_companions(columns: Columns, open_: list[int], options: Options) ->
     """Less what else the table holds of each question: the time taken, or the chosen answer beside its marks."""
     words = {at: _words(columns.headers[at]) for at in open_}
     scored = {plain(MARKS.sub("", text)) for text in words.values() if MARKS.search(text) and not options.key}
-    bare = set(map(plain, words.values()))
+    bare = {plain(text) for text in words.values() if not NOT_MARKS.search(text)}
+
+    numbers = {at: re.findall(r"\d+", text)[:1] for at, text in words.items()}
+    asked = {own[0] for at, own in numbers.items() if own and not NOT_MARKS.search(words[at])}
 
     def is_companion(at: int) -> bool:
         if NOT_MARKS.search(words[at]):
-            return bool(columns.in_series[at]) or plain(NOT_MARKS.sub("", words[at])) in (bare | scored) - {
-                plain(words[at])
-            }
+            return bool(asked & set(numbers[at])) or plain(NOT_MARKS.sub("", words[at])) in bare | scored
         return plain(words[at]) in scored and not MARKS.search(words[at])
 
     kept = [at for at in open_ if not is_companion(at)]

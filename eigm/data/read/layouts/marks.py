@@ -36,7 +36,13 @@ def stacked(
             f"there are no outcomes: no question carries marks; give the maxima with {option('points')}"
         )
     span = f"{items[0]} to {items[-1]}"
-    shares = outcomes.shares(grid, options, np.where(most == 0, 1, most), _key(items, options), span)
+    if (
+        key := _key(items, options)
+    ) is not None:  # by item, as a later table may have its columns in another order
+        table = replace(table, settled={"key": dict(zip(items, key[0].tolist(), strict=True))})
+    shares = outcomes.shares(grid, options, np.where(most == 0, 1, most), key, span)
+    if table.layout == "matrix" and key is None:
+        shares[:, _has_several_maxima(grid)] = np.inf
     if (unmarked := (most == 0)[0] if len(most) == 1 else np.zeros(len(items), bool)).any():
         shares[:, unmarked] = np.nan
     if table.layout == "quiz" and (negative := int((shares < 0).sum())):
@@ -47,7 +53,12 @@ def stacked(
     if (bad := (shares < 0) | (shares > 1)).any():
         at = int(bad.any(axis=0).argmax())
         column = table.frame.iloc[:, questions[at].column]
-        outcomes.refuse(column, bad[:, at], grid.texts[np.unique(grid.codes)], not np.isnan(most[0, at]))
+        no_item = f"; if the column is no item, name those that are with {option('wide')}" * (
+            table.layout == "matrix"
+        )
+        outcomes.refuse(
+            column, bad[:, at], grid.texts[np.unique(grid.codes)], not np.isnan(most[0, at]), no_item
+        )
     for skipped, why in (
         (unmarked, "worth no marks"),
         (np.isnan(shares).all(axis=0) & ~unmarked, "with no marks"),
@@ -76,6 +87,14 @@ def stacked(
     long = long.adding("correct", shares[filled], span)
     long = replace(long, frame=coded.pruned(long.frame)) if blank or unmarked.any() else long
     return long.noting(f"skipped {counted(blank, 'blank cell')}") if blank else long
+
+
+def _has_several_maxima(grid: Grid) -> np.ndarray:
+    """Whether each column has cells such as 1/2 and 1/3, which are fractions given as answers and not marks."""
+    most = np.where(grid.texts.str.contains("/", regex=False), outcomes.marks_of(grid.texts).most, np.nan)
+    if np.isnan(most).all():
+        return np.zeros(grid.codes.shape[1], bool)
+    return np.fmin.reduce(most[grid.codes], axis=0) < np.fmax.reduce(most[grid.codes], axis=0)
 
 
 def _maxima(table: Table, questions: Sequence[Question], items: list[str], options: Options) -> np.ndarray:

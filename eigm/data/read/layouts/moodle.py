@@ -14,8 +14,8 @@ from eigm.data.read import outcomes
 from eigm.data.read.layouts.marks import Question, as_quiz, naming_everyone, stacked, with_addresses
 from eigm.data.read.options import Options
 from eigm.data.read.table import Table, labels
-from eigm.data.roles import candidates, plain
-from eigm.errors import Caution, counted
+from eigm.data.roles import candidates, option, plain
+from eigm.errors import Caution, DataError, counted
 
 OUT_OF = re.compile(r"\s*(.*?\S)\s*/\s*(\d+(?:[.,]\d+)?)\s*")  # such as "Q. 2a /1.00" or "Bewertung/3,00"
 DATE = r"(?:\d{4}|\d[/.-]\d\d?[/.-]\d\d).*\d[:.h]\s?\d\d|^\d{4}-\d\d-\d\d"
@@ -47,6 +47,8 @@ def _questions(row: Sequence[object]) -> list[Question]:
 
 def as_moodle(table: Table, options: Options) -> Table | None:
     if not (questions := _questions(table.frame.columns)):
+        if "correct" not in candidates(table.frame.columns, options.named):
+            _check_not_responses(table.frame, options)
         return None
     about = np.setdiff1d(np.arange(table.frame.shape[1]), [question.column for question in questions])
     timed = [at for at in about if _is_timed(table.frame.iloc[:, at]).any()][-2:]  # started, and completed
@@ -69,6 +71,18 @@ def as_moodle(table: Table, options: Options) -> Table | None:
         table = table.noting(Caution(f"skipped {counted(waiting, 'answer')} not yet graded"))
     table = replace(table, local_labels=(*table.local_labels, "item"))
     return stacked(table, questions, Grid(grid.codes, texts.mask(ungraded, "")), options)
+
+
+def _check_not_responses(frame: pd.DataFrame, options: Options) -> None:
+    """The report of responses has the same opening columns, and then what was typed where the marks would be."""
+    grade = next(
+        (at for at, name in enumerate(frame.columns[:20]) if re.fullmatch(r"\D+/\d+[.,]\d+", str(name))), 0
+    )
+    if 4 < grade < frame.shape[1] - 1 and not options.key and _is_timed(frame.iloc[:, grade - 3]).any():
+        raise DataError(
+            "this is Moodle's report of responses, which has no marks for the questions; download its report of "
+            f"grades, or give the right responses with {option('key')}"
+        )
 
 
 def _is_timed(column: pd.Series) -> np.ndarray:

@@ -42,7 +42,7 @@ def is_header(row: Sequence[str], options: Options) -> bool:
 def with_a_row_an_answer(table: Table, options: Options) -> Table:
     if any(table.frame.index.names):
         table = _with_index_as_columns(table, options)
-    if any(note.startswith("sheet ") for note in table.notes):
+    if table.is_workbook:
         _check_calculated(table, options)
     layouts = (*(() if options.said("wide") else EXPORTS), gradebook.as_gradebook)
     found = next((own for layout in layouts if (own := layout(table, options)) is not None), table)

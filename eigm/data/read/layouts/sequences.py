@@ -24,12 +24,18 @@ PYKT_LISTS = (*ROLES, "usetimes", "selectmasks", "is_repeat", "qidxs", "rest", "
 
 def as_sequences(table: Table, options: Options) -> Table | None:
     frame = table.frame
-    outcome = candidates(frame.columns, options.named).get("correct")
-    outcome = outcome or [name for name in frame if ROLES.get(plain(name)) == "correct"]
+    outcome = candidates(frame.columns, options.named).get("correct", [])
+    if not options.named.get("correct"):
+        outcome += [name for name in frame if ROLES.get(plain(name)) == "correct"]
     if not outcome or len(frame) == 0 or not frame.columns.is_unique:
         return None
+    outcome.sort(
+        key=lambda name: not is_list_like(frame[name].iloc[0])
+    )  # a single score beside them is their total
     is_pykt = {"uid", "responses"} <= set(frame.columns)
     first = frame[outcome[0]].iloc[0]
+    if isinstance(first, Mapping) and "item" in candidates(frame.columns, options.named):
+        return None  # its keys are no items
     lists: dict[object, pd.Series]
     if is_pykt and not is_list_like(first):
         lists = {name: cells.as_text(frame[name]).str.split(",") for name in PYKT_LISTS if name in frame}
@@ -53,9 +59,16 @@ def as_sequences(table: Table, options: Options) -> Table | None:
             )
         columns |= _flattened(str(name), [cell for cell in column if is_list_like(cell)])
     long = replace(long, frame=long.frame.assign(**columns)).noting("a row of answers for each learner")
-    for name in [name for name in columns if plain(name) in ROLES]:
-        if ROLES[plain(name)] not in options.named and name not in options.named.values():
-            long = replace(long, frame=long.frame.rename(columns={name: ROLES[plain(name)]}))
+    played = candidates(columns, options.named).keys() | options.named.keys()
+    roles = {
+        name: ROLES[plain(name)]
+        for name in columns
+        if plain(name) in ROLES and name not in options.named.values()
+    }
+    long = replace(
+        long,
+        frame=long.frame.rename(columns={name: role for name, role in roles.items() if role not in played}),
+    )
     return _as_pykt(long) if is_pykt else long
 
 
@@ -69,6 +82,8 @@ def _flattened(name: str, lists: list[Any]) -> dict[str, Any]:
     found = {}
     if lists and isinstance(lists[0], Mapping):
         found["item"] = np.array(list(chain.from_iterable(lists)), object)
+    if entries and all(isinstance(entry, list | tuple) and len(entry) == 2 for entry in entries):
+        entries = [{"item": item, "correct": outcome} for item, outcome in entries]
     if entries and all(isinstance(entry, Mapping) for entry in entries):
         return found | {
             str(field): own.to_numpy() for field, own in pd.DataFrame(entries, dtype=object).items()
