@@ -202,6 +202,12 @@ def test_other_reports_and_columns_are_not_taken_for_marks_or_learners():
     assert np.isnan(read("white,black,result,white_elo,black_elo\na,b,1-0,1500,0\n").difficulty[0])
 
 
+def test_a_header_that_comes_twice():
+    assert len(read(as_text([[*row, row[2]] for row in QUIZZES["moodle"]])).learner) == 4
+    with pytest.raises(DataError, match="2 columns are called 'black'"):
+        read("white,black,result,black\na,b,1-0,b\n")
+
+
 def test_equal_maxima_that_pandas_has_numbered():
     text = (
         "name,id,submitted,1: a,1,2: b,1,3: c,1,4: d,1.0,5: e,1.0\nA,1,2025-03-14 09:00,x,1,x,1,x,1,x,1,x,0\n"

@@ -51,7 +51,7 @@ def as_games(table: Table, options: Options) -> Table | None:
         if options.said("ratings"):
             raise DataError(f"ratings are those of two players; name their columns with {option('players')}")
         return None
-    names = [labels(table.frame[name]) for name in players]
+    names = [labels(table.frame[find_column(headers, name, "a player")]) for name in players]
     for column in names:
         if (column == "").any():
             cells.reject(column, (column == "").to_numpy(), "names no player; fill it in, or delete the row")
@@ -60,7 +60,7 @@ def as_games(table: Table, options: Options) -> Table | None:
     result, origin = _results(table, names, options)
     ratings = _ratings(headers, players, options)
     scale = replace(options, scale=options.scale or "elo")
-    strengths = [logits(_rated(table.frame[name], options), scale) for name in ratings]
+    strengths = [logits(_rated(table.present(name)[0], options), scale) for name in ratings]
     unplayed = np.isnan(result) & (origin is not None)
     games = replace(table, frame=table.frame.drop(columns=[*players, *ratings, *called(headers, origin)]))
     both = games.repeating(np.repeat(np.arange(len(result)), 2))

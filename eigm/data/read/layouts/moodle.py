@@ -104,6 +104,7 @@ def _is_finished(frame: pd.DataFrame, state: int | None, timed: list[int]) -> np
 
 def _learners(frame: pd.DataFrame) -> list[pd.Series]:
     """The email address, else a user's name or number, else the surname and first name."""
+    frame = frame.loc[:, ~frame.columns.duplicated()]
     found = [column for name, column in frame.items() if "mail" in plain(name)] or with_addresses(frame)
     ids = [
         *candidates(frame.columns, {}).get("learner", []),
