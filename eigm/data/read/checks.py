@@ -200,7 +200,7 @@ def check_logits(log: Responses, options: Options) -> None:
     """Refuse difficulties that are authors' levels or shares, or in which higher means easier."""
     if log.difficulty is None or options.scale is not None:
         return
-    sample = Sample(log)
+    sample = Sample(log, most=10_000)
     difficulty = sample.of("difficulty")
     known = difficulty[~np.isnan(difficulty)]
     enough = len(known) >= FEWEST_DIFFICULTIES * (20 if options.fitted else 1)
@@ -223,6 +223,8 @@ def check_logits(log: Responses, options: Options) -> None:
 
 def _as_levels_or_shares(known: np.ndarray) -> str | None:
     low, high = known.min(), known.max()
+    if low < -1:
+        return None
     in_steps = (known % 1 == 0).mean() > 0.9 or (low >= 1 and (known % 0.5 == 0).all())
     if in_steps and (
         0 <= low < high or (low == -1 and high > 2 and 0 not in known)
@@ -240,7 +242,7 @@ def _weighs_less_than(weight: float, sample: Sample, difficulty: np.ndarray) -> 
     difficulties in logits, whatever the learner's ability. So neither ability nor slow growth can pass for it.
     """
     harder, better = np.diff(difficulty), np.diff(sample.of("correct"))
-    usable = sample.follows & (np.abs(better) == 1) & ~np.isnan(harder)
+    usable = np.flatnonzero(sample.follows & (np.abs(better) == 1) & ~np.isnan(harder))
     harder, first_is_right = harder[usable], better[usable] < 0
     terms = harder * (first_is_right - 1 / (1 + np.exp(-weight * harder)))
     # Neighbouring pairs share an answer, which makes the sum up to twice as variable.

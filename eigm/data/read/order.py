@@ -32,9 +32,11 @@ def with_keys(roles: dict[str, object], table: Table, options: Options) -> dict[
 
 
 def _other_columns(role: str, frame: pd.DataFrame, roles: Mapping[str, object]) -> Iterator[object]:
-    headers = frame.columns[~frame.columns.duplicated(keep=False)]
+    headers = frame.columns.tolist()
     free = {plain(name): name for name in headers if name not in roles.values()}
-    return (free[name] for name in map(plain, OTHER_KEYS[role]) if name in free)
+    return (
+        free[name] for name in map(plain, OTHER_KEYS[role]) if name in free and headers.count(free[name]) == 1
+    )
 
 
 def _is_key(role: str, column: pd.Series, roles: dict[str, object], options: Options) -> bool:

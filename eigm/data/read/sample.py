@@ -13,8 +13,6 @@ from eigm.data.labels import Labels
 from eigm.data.responses import Responses, places_in_runs, stable_order
 from eigm.data.roles import called
 
-MOST_ANSWERS = 50_000
-
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -22,13 +20,14 @@ class Sample:
 
     log: Responses
     group: str | None = None  # with this column, a learner has only the answers of their first group
+    most: int = 50_000  # answers, roughly
 
     @cached_property
     def answers(self) -> np.ndarray:
-        log, answers = self.log, np.arange(min(self.log.size, MOST_ANSWERS))
-        if log.size > MOST_ANSWERS:
-            chosen = np.arange(0, len(log.learner), -(-log.size // MOST_ANSWERS))
-            lengths = np.minimum(log.lengths[chosen], MOST_ANSWERS)
+        log, answers = self.log, np.arange(min(self.log.size, self.most))
+        if log.size > self.most:
+            chosen = np.arange(0, len(log.learner), -(-log.size // self.most))
+            lengths = np.minimum(log.lengths[chosen], self.most)
             answers = np.repeat(log.starts[chosen], lengths) + places_in_runs(lengths)
         found = [
             column

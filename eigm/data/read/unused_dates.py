@@ -33,8 +33,8 @@ class Dates(NamedTuple):
 
 def unused_dates(sample: Sample, options: Options) -> Iterator[Dates]:
     log = sample.log
-    for position, (name, column) in enumerate(log.table.items()):
-        if name in log.roles.values() or column.dtype.kind in "bm":
+    for position, name in enumerate(log.table.columns.tolist()):
+        if name in log.roles.values() or (column := log.table.iloc[:, position]).dtype.kind in "bm":
             continue
         first = _first_filled(column)
         is_about_time = bool(ABOUT_TIME.search(str(name)) and not DURATION.search(plain(name)))

@@ -29,6 +29,8 @@ def as_sequences(table: Table, options: Options) -> Table | None:
         outcome += [name for name in frame if ROLES.get(plain(name)) == "correct"]
     if not outcome or len(frame) == 0 or not frame.columns.is_unique:
         return None
+    if all(frame.dtypes[name].kind != "O" for name in outcome):
+        return None
     outcome.sort(
         key=lambda name: not is_list_like(frame[name].iloc[0])
     )  # a single score beside them is their total
