@@ -169,6 +169,8 @@ def test_dates_that_are_not_the_answers_own_do_no_harm():
     for columns in (
         {"born": START - pd.to_timedelta(frame["user_id"], "D")},
         {"due": due},
+        {"reference": -0.1995 - step},
+        {"price": [f"{2019 - n},5" for n in step]},
         {"shown": due, "order": step},
         {"due": due, "time": when},
     ):

@@ -49,7 +49,7 @@ def unused_dates(sample: Sample, options: Options) -> Iterator[Dates]:
             is_unix = unix_unit(float(first), float(first)) and not plain(name).endswith(("id", "number"))
             if is_unix or (is_about_time and is_day):
                 yield from _if_readable(name, _readings(sample.column(position), [None]))
-        elif len(first) < 80 and DATE.search(first):
+        elif len(first) < 80 and DATE.search(first) and cells.is_date(first):
             is_open = options.dayfirst is None and not first[:4].isdecimal()
             ways: Sequence[bool | None] = [True, False] if is_open else [options.dayfirst]
             yield from _if_readable(name, _readings(sample.column(position), ways))
