@@ -14,6 +14,9 @@ def main() -> None:
         "names", nargs="*", help="run only the cases whose names start with one of these; or gpu"
     )
     parser.add_argument("--list", action="store_true", help="name the cases and stop")
+    parser.add_argument(
+        "--released", action="store_true", help="time the released eigm in place of the peers"
+    )
     arguments = parser.parse_args()
     if arguments.names == ["gpu"]:
         sys.exit(0 if import_module("benchmarks.gpu").run("gpu") else 1)
@@ -31,7 +34,7 @@ def main() -> None:
     if arguments.list:
         print("\n".join(case.name for case in chosen))
         return
-    results = [harness.run(case) for case in chosen]
+    results = [harness.run(case.beside_release() if arguments.released else case) for case in chosen]
     sys.exit(0 if all(results) else 1)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import resource
 import sys
 import time
 from importlib import import_module
@@ -11,9 +12,10 @@ import pandas as pd
 
 
 def peak_megabytes() -> float:
-    # Unlike `resource`'s figure, this one does not start at the parent's.
+    """Of this process or of a program that it ran, whichever is more."""
+    # Unlike `resource`'s figure for this process, this one does not start at the parent's.
     found = re.search(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())
-    return int(found[1]) / 1024
+    return max(int(found[1]), resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) / 1024
 
 
 def main(target: str, options: str, *logs: str) -> None:
@@ -27,8 +29,8 @@ def main(target: str, options: str, *logs: str) -> None:
         seconds.append(time.perf_counter() - began)
         if isinstance(check, dict):  # the side timed itself
             seconds[-1], check = check["seconds"], check.get("check")
-        checks.append(check if isinstance(check, float) else None)
-        del run
+        checks.append(check() if callable(check) else check)
+        del run, check
     print("\n" + json.dumps({"seconds": seconds, "checks": checks, "megabytes": peak_megabytes()}))
 
 

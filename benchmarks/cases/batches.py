@@ -7,6 +7,7 @@ from benchmarks.harness import Case, Side
 from eigm import simulate
 
 CLASSES = 1000
+SMALL_LOGS = 0.03  # on one class, priors cost this much more of the likelihood
 
 
 def classes(simulated, columns, count=CLASSES):
@@ -34,14 +35,18 @@ CASES = [
         "many-bkt",
         classes(practising, ["learner", "skill", "correct"]),
         Side("eigm", "ours:fit_many", {"model": "bkt"}),
-        (Side("a loop over pyBKT", "loops:each_class", {"side": "pybkt:fit"}, 10, "pybkt", 1),),
+        (Side("a loop over pyBKT", "loops:each_class", {"side": "pybkt:fit"}, 10, "pybkt", 2, SMALL_LOGS),),
         rounds=3,
     ),
     Case(
         "many-glmm",
         classes(growing, ["learner", "difficulty", "correct"]),
         Side("eigm", "ours:fit_many", {"model": "glmm", "method": "ml"}),
-        (Side("a loop over GPBoost", "loops:each_class", {"side": "mixed_models:gpboost"}, 10, rounds=1),),
+        (
+            Side(
+                "a loop over GPBoost", "loops:each_class", {"side": "mixed_models:gpboost"}, 10, "gpboost", 2
+            ),
+        ),
         rounds=3,
     ),
 ]

@@ -17,11 +17,21 @@ def cohort(round):
 
 
 def ours(model, **settings):
-    return Side("eigm", "sampling:per_effective_draw", {"model": model, **settings})
+    return Side("eigm", "sampling:per_effective_draw", {"model": model, **settings}, agreement=None)
+
+
+def peer(name, function, target, needs=None, **options):
+    """Its check is an effective sample size, so there is nothing to agree on."""
+    return Side(name, function, options, target, needs, rounds=2, agreement=None)
 
 
 def to_the_end(method, **sampling):
-    return Side("eigm", "sampling:whole_run", {"model": "kt-irt", "method": method, "sampling": sampling})
+    return Side(
+        "eigm",
+        "sampling:whole_run",
+        {"model": "kt-irt", "method": method, "sampling": sampling},
+        agreement=None,
+    )
 
 
 CASES = [
@@ -29,21 +39,21 @@ CASES = [
         "bayes-bkt-geometry",
         geometry,
         ours("bkt", forget=None),
-        (Side("StanBKT", "stan_bkt:per_effective_draw", target=10, environment="stan", rounds=1),),
+        (peer("StanBKT", "stan_bkt:per_effective_draw", 10, "stan"),),
         2,
     ),
     Case(
         "bayes-kt-irt-geometry",
         geometry,
         ours("kt-irt"),
-        (Side("plain NumPyro", "plain_numpyro:kt_irt", {"iterations": 400}, target=10, rounds=1),),
+        (peer("plain NumPyro", "plain_numpyro:kt_irt", 10, iterations=400),),
         2,
     ),
     Case(
         "bayes-glmm-644",
         cohort,
         ours("glmm"),
-        (Side("plain NumPyro", "plain_numpyro:glmm", {"iterations": 1000}, target=3, rounds=2),),
+        (peer("plain NumPyro", "plain_numpyro:glmm", 3, iterations=1000),),
         3,
     ),
     Case(

@@ -2,6 +2,8 @@
 
 from benchmarks.harness import Case, Side, most_learners, real
 
+MONTE_CARLO = 0.005  # the two sides draw different resamples
+
 
 def held_out_predictions(round):
     import eigm
@@ -16,7 +18,16 @@ CASES = [
         f"bootstrap-{resample}",
         held_out_predictions,
         Side("eigm, all four metrics", "bootstrap:ours", {"resample": resample}),
-        (Side("roc_auc_score in a loop", "bootstrap:scikit_learn", {"resample": resample}, 10, rounds=2),),
+        (
+            Side(
+                "roc_auc_score in a loop",
+                "bootstrap:scikit_learn",
+                {"resample": resample},
+                10,
+                rounds=2,
+                agreement=MONTE_CARLO,
+            ),
+        ),
         4,
     )
     for resample in ("learners", "answers")

@@ -12,11 +12,11 @@ def ours(**settings):
 
 
 def gpboost(target=None, name="GPBoost", **settings):
-    return Side(name, "mixed_models:gpboost", settings, target=target, rounds=6)
+    return Side(name, "mixed_models:gpboost", settings, target, "gpboost", rounds=6)
 
 
 def glmmtmb(rounds, **settings):
-    return Side("glmmTMB", "mixed_models:glmmtmb", settings, rounds=rounds)
+    return Side("glmmTMB", "mixed_models:glmmtmb", settings, needs="r", rounds=rounds)
 
 
 def without_difficulties(round):
@@ -25,7 +25,7 @@ def without_difficulties(round):
 
 CASES = [
     Case("glmm-644", cohort(644), ours(), (gpboost(5), glmmtmb(2)), 11),
-    Case("glmm-6440", cohort(6440), ours(), (gpboost(5), glmmtmb(1))),
+    Case("glmm-6440", cohort(6440), ours(), (gpboost(5), glmmtmb(2))),
     Case(
         "glmm-slope-644",
         cohort(644),

@@ -1,6 +1,6 @@
 """Knowledge tracing and IRT on two public logs, and on simulated ones of growing size."""
 
-from benchmarks.harness import Case, Side, most_learners, real
+from benchmarks.harness import SAME_MODEL, Case, Side, most_learners, real
 from eigm import simulate
 
 FILES = {
@@ -11,8 +11,11 @@ FILES = {
 ROLES = {"student": "learner", "user_id": "learner", "item_id": "item", "skill_id": "skill"}
 
 
-def tutor(name):
-    return lambda round: most_learners(real(FILES[name]).rename(columns=ROLES), "learner", round)
+def tutor(name, percent_left_out=1):
+    def log(round):
+        return most_learners(real(FILES[name]).rename(columns=ROLES), "learner", round, percent_left_out)
+
+    return log
 
 
 def simulated(learners):
@@ -25,12 +28,12 @@ def ours(side, model, **options):
     return Side("eigm", f"ours:{side}", {"model": model, **options})
 
 
-def pybkt(side, target=None):
-    return (Side("pyBKT", f"pybkt:{side}", target=target, environment="pybkt", rounds=4),)
+def pybkt(side, target=None, agreement=SAME_MODEL):
+    return (Side("pyBKT", f"pybkt:{side}", target=target, needs="pybkt", rounds=4, agreement=agreement),)
 
 
-TAM = (Side("TAM", "tam:fit", target=10, rounds=2),)
-FIVE_TIMES_PLAIN = Side("plain KTIRT", "ours:fit", {"model": "kt-irt"}, target=1 / 5)
+TAM = (Side("TAM", "tam:fit", target=10, needs="r", rounds=2, agreement=SAME_MODEL),)
+FIVE_TIMES_PLAIN = Side("plain KTIRT", "ours:fit", {"model": "kt-irt"}, target=1 / 5, agreement=None)
 CASES = [
     *(
         case
@@ -39,8 +42,14 @@ CASES = [
             Case(f"bkt-{name}", tutor(name), ours("fit", "bkt"), pybkt("fit", 5)),
             Case(f"bkt-ml-{name}", tutor(name), ours("fit", "bkt", method="ml"), pybkt("fit", 5)),
             Case(f"bkt-predict-{name}", tutor(name), ours("predict", "bkt"), pybkt("predict", 20)),
-            Case(f"kt-irt-{name}", tutor(name), ours("fit", "kt-irt"), pybkt("fit", 1)),
-            Case(f"kt-irt-predict-{name}", tutor(name), ours("predict", "kt-irt"), pybkt("predict"), 3),
+            Case(f"kt-irt-{name}", tutor(name), ours("fit", "kt-irt"), pybkt("fit", 1, None)),
+            Case(
+                f"kt-irt-predict-{name}",
+                tutor(name),
+                ours("predict", "kt-irt"),
+                pybkt("predict", agreement=None),
+                3,
+            ),
         )
     ),
     *(

@@ -18,11 +18,11 @@ def with_no_repeats(round):
 
 
 def update(model, name="eigm", target=None, **options):
-    return Side(name, "tracking:update", {"model": model, **options}, target)
+    return Side(name, "tracking:update", {"model": model, **options}, target, agreement=None)
 
 
 def roster(target, **options):
-    return Side("pyBKT Roster", "roster:update_state", options, target, "pybkt", 3)
+    return Side("pyBKT Roster", "roster:update_state", options, target, "pybkt", 3, agreement=None)
 
 
 AT_MOST_THRICE = update("bkt", "a BKT update", 1 / 3)

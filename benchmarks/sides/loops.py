@@ -10,6 +10,6 @@ def each_class(frame, side):
 
     def run():
         checks = [each() for each in runs]
-        return sum(checks) if isinstance(checks[0], float) else None
+        return lambda: sum(check() if callable(check) else check for check in checks)
 
     return run

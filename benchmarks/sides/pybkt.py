@@ -17,7 +17,25 @@ def _its_columns(frame):
 
 def fit(frame):
     data = _its_columns(frame)
-    return lambda: Model(seed=0, num_fits=5).fit(data=data)
+
+    def run():
+        model = Model(seed=0, num_fits=5)
+        model.fit(data=data)
+        return lambda: float(_scored(model, frame)["log_likelihood"].sum())
+
+    return run
+
+
+def log_likelihood_of_saved(path, frame):
+    model = Model()
+    model.load(path)
+    return float(_scored(model, frame)["log_likelihood"].sum())
+
+
+def _scored(model, frame):
+    scored = model.predict(data=_its_columns(frame)).sort_index()
+    p = scored["correct_predictions"]
+    return scored.assign(log_likelihood=np.log(p.where(frame["correct"] == 1, 1 - p)))
 
 
 def predict(frame):
@@ -30,15 +48,12 @@ def likelihood_by_skill(frame):
     """Each skill's log-likelihood, and whether its fit has `guess + slip < 1`."""
     data, model = _its_columns(frame), Model(seed=0, num_fits=5)
     model.fit(data=data.copy())
-    scored = model.predict(data=data).sort_index()
-    terms = np.log(
-        scored["correct_predictions"].where(frame["correct"] == 1, 1 - scored["correct_predictions"])
-    )
+    scored = _scored(model, frame)
     sound = {
         skill: bool(each["guesses"][0] + each["slips"][0] < 1) for skill, each in model.fit_model.items()
     }
     by_skill = pd.DataFrame(
-        {"skill": frame["skill"], "pybkt": terms, "sound": scored["skill_name"].map(sound)}
+        {"skill": frame["skill"], "pybkt": scored["log_likelihood"], "sound": scored["skill_name"].map(sound)}
     )
     return by_skill.groupby("skill").agg({"pybkt": "sum", "sound": "first"})
 

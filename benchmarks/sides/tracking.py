@@ -22,4 +22,9 @@ def update(frame, model, percentile=50, crowd=0, earlier=0):
 
 def from_history(frame, model):
     fit = model_class(model)().fit(frame[:5000])
-    return lambda: fit.tracker(frame)
+
+    def run():
+        tracker = fit.tracker(frame)
+        return lambda: tracker.predict(frame["learner"].iloc[0], skill=frame["skill"].iloc[0])
+
+    return run
