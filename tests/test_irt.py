@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 import eigm
 from eigm.core import uncertainty
 from eigm.data.simulate import mastery
+from tests.conftest import new_labels, repeated_rows
 
 CHAIN = {"prior": 0.3, "learn": 0.2, "forget": 0.05}
 
@@ -182,6 +183,7 @@ def test_intervals_still_cover_after_five_thousand_answers():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "least"), [("statics_by_learner", 0.83), ("assistments09", 0.777)])
+@new_labels
 def test_held_out_learners_are_predicted(real_data, name, least):
     frame = pd.read_csv(real_data(f"tutors/{name}.csv.gz"))
     train, test = frame[frame["split"] == "train"], frame[frame["split"] != "train"]
@@ -189,6 +191,7 @@ def test_held_out_learners_are_predicted(real_data, name, least):
 
 
 @pytest.mark.slow
+@repeated_rows
 def test_an_answer_listed_under_two_skills_does_not_predict_itself():
     rng = np.random.default_rng(0)
     frame = mastery(200, 4, 10, items=8).assign(correct=lambda frame: rng.integers(2, size=len(frame)))

@@ -13,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 import eigm
 from eigm.core import problem
 from eigm.models import logistic_hessian
+from tests.conftest import new_labels
 from tests.variants import sample_log
 
 TIGHT = eigm.MAP(tolerance=1e-13)
@@ -169,6 +170,7 @@ def test_learners_with_one_answer_and_no_skills(preset):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "auc"), [("statics_by_learner", 0.826), ("assistments09", 0.768)])
+@new_labels
 def test_best_lr_on_held_out_learners(real_data, name, auc):
     frame = pd.read_csv(real_data(f"tutors/{name}.csv.gz"))
     train, test = frame[frame["split"] == "train"], frame[frame["split"] == "test"]

@@ -14,6 +14,7 @@ from eigm.evaluation.metrics import score
 from eigm.inference import varying_slopes
 from eigm.inference.varying_slopes import Grouping, Regression
 from eigm.models.rich_kt_irt import training_signals
+from tests.conftest import new_labels
 from tests.test_conformance import fitted
 from tests.variants import sample_log
 
@@ -163,6 +164,7 @@ def test_signals_shrink_where_the_plain_model_is_true():
 
 
 @pytest.mark.slow
+@new_labels
 def test_rare_items_do_not_tell_the_signals_of_later_answers():
     """Items come at random, so the difficulties that a learner has met say nothing of the next answer."""
     frame, rng = simulated(), np.random.default_rng(0)
@@ -184,6 +186,7 @@ def test_signals_find_spells_of_giving_up():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "auc"), [("statics_by_learner", 0.84), ("assistments09", 0.79)])
+@new_labels
 def test_held_out_learners(real_data, name, auc):
     frame = pd.read_csv(real_data(f"tutors/{name}.csv.gz"))
     train, test = (frame[frame["split"] == part] for part in ("train", "test"))
