@@ -85,13 +85,6 @@ def test_a_bayesian_fit_averages_the_draws_that_trace_does(model, monkeypatch):
     assert_same(fit.tracker().update(live_log()), expected)
 
 
-@pytest.mark.parametrize("name", ["bkt", "elo", "elo-growth"])
-def test_a_small_step_runs_without_compiled_code(name):
-    tracker = replace(fitted(name)).tracker(live_log()[:50])
-    one_by_one(tracker, live_log()[50:])
-    assert "_call" not in vars(tracker._step(8))
-
-
 def test_several_draws_and_arrays_too_long_to_build_in(monkeypatch):
     monkeypatch.setattr(steps, "LARGEST_BUILT_IN", 8)
     fit = fitted("bkt")
@@ -99,12 +92,11 @@ def test_several_draws_and_arrays_too_long_to_build_in(monkeypatch):
     assert_same(one_by_one(fit.tracker(), live_log()), fit.trace(live_log()))
 
 
-def test_where_python_overflows_the_compiled_step_takes_over():
+def test_logits_that_overflow_an_exponential():
     fit = eigm.Elo(k=5000.0).fit(sample_log())
     frame = pd.DataFrame({"learner": "a", "correct": [0, 0, 1, 1], "difficulty": 0.0})
     tracker = fit.tracker()
     assert_same(one_by_one(tracker, frame), fit.trace(frame))
-    assert "_call" in vars(tracker._step(8))
 
 
 @pytest.mark.slow

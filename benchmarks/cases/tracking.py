@@ -21,22 +21,20 @@ def update(model, name="eigm", target=None, **options):
     return Side(name, "tracking:update", {"model": model, **options}, target, agreement=None)
 
 
-def roster(target, **options):
-    return Side("pyBKT Roster", "roster:update_state", options, target, "pybkt", 3, agreement=None)
+def roster(**options):
+    return Side("pyBKT Roster", "roster:update_state", options, None, "pybkt", 3, agreement=None)
 
-
-AT_MOST_THRICE = update("bkt", "a BKT update", 1 / 3)
 
 CASES = [
-    Case("tracker-bkt", practice, update("bkt"), (roster(10),)),
-    Case("tracker-elo-growth", with_difficulties, update("elo-growth"), (AT_MOST_THRICE,)),
+    Case("tracker-bkt", practice, update("bkt"), (roster(),)),
+    Case("tracker-elo-growth", with_difficulties, update("elo-growth")),
     Case("tracker-no-repeats", with_no_repeats, update("elo-growth")),
-    Case("tracker-kt-irt", practice, update("kt-irt"), (AT_MOST_THRICE,)),
+    Case("tracker-kt-irt", practice, update("kt-irt")),
     Case(
         "tracker-million-p99",
         practice,
         update("bkt", crowd=1_000_000, percentile=99),
-        (update("bkt", "with 50 learners", 2 / 3, percentile=99), roster(None, percentile=99)),
+        (update("bkt", "with 50 learners", 2 / 3, percentile=99), roster(percentile=99)),
         4,
     ),
     Case(

@@ -1,14 +1,10 @@
-"""One answer's step under one fit, in the least time: translated to Python where it is small, else compiled.
-
-Both are made from `Layout.advance`, which calls the model's own step.
-"""
+"""One answer's step under one fit: `Layout.advance`, compiled so that a call costs as little as it can."""
 
 from __future__ import annotations
 
 import math
 import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any
 
@@ -19,10 +15,9 @@ from jaxlib import xla_client
 
 from eigm.core import slots
 from eigm.core.slots import Given, Layout, Tables
-from eigm.core.translation import Untranslatable, translate
 from eigm.data.lanes import Lanes
 from eigm.errors import DataError
-from eigm.inference.work import in_float64
+from eigm.inference.work import under_own_settings
 
 NOT_FINITE = "the result is not finite, so nothing was changed; some number is far outside the fit's range"
 LARGEST_BUILT_IN = 1 << 14  # a longer array is passed at each call, since it would slow compilation
@@ -31,31 +26,6 @@ Slots = dict[Any, bytes]
 Keys = Mapping[str, Sequence[Hashable]]  # by kind, the slots that an answer names
 # Takes the answer into a learner's slots and those of the items, unless it is blank, and returns its trace row.
 Advance = Callable[[Slots, Slots], dict[str, float]]
-
-TEMPLATE = """
-def prepare(head, keys, checked):
-    {head}, = head
-    {keys}
-    answered = e0 == e0
-    try:
-        {early}
-    except (ArithmeticError, ValueError):
-        return compiled(head, keys, checked)
-
-    def advance(own, items):
-        {read}
-        try:
-            {late}
-        except (ArithmeticError, ValueError):
-            return compiled(head, keys, checked)(own, items)
-        if checked and not isfinite({total}):
-            raise DataError(NOT_FINITE)
-        if answered:
-            {write}
-        return {{{shown}}}
-
-    return advance
-"""
 
 
 @cache
@@ -69,13 +39,12 @@ class Step:
     def __init__(self, layout: Layout, given: Given) -> None:
         self.layout, self._given = layout, jax.device_get(given)
         self._new = {kind: bytes(8 * size) for kind, size in layout.sizes.items()}
-        self.prepare: Callable[[Sequence[float], Keys, bool], Advance] = self.compiled
-        """Does what an answer's head settles. If `checked`, a result that is not finite will be refused."""
-        with suppress(Untranslatable):
-            self.prepare = self._translated()
 
-    def compiled(self, head: Sequence[float], keys: Keys, checked: bool) -> Advance:
-        """`prepare`, through compiled code."""
+    def prepare(self, head: Sequence[float], keys: Keys, checked: bool) -> Advance:
+        """Precompute what depends only on the outcome and the inputs.
+
+        If `checked`, a result that is not finite will be refused.
+        """
         layout, call, answered = self.layout, self._call, not math.isnan(head[0])
         columns, shown = layout.columns, struct.Struct(f"8x{len(layout.columns)}d").unpack_from
         start, named, read = struct.pack(f"{len(head)}d", *head), [], []
@@ -115,7 +84,7 @@ class Step:
         return shown, {kind: np.frombuffer(after[kind]).reshape(tables[kind].shape) for kind in tables}
 
     @cached_property
-    @in_float64
+    @under_own_settings
     def _call(self) -> Callable[[bytes], bytes]:
         """From a head followed by the slots that it names, to those slots after the answer.
 
@@ -136,42 +105,3 @@ class Step:
         bits = jax.device_put(np.zeros(2 * layout.length, np.uint32), _waiting_cpu())
         compiled = jax.jit(step).lower(bits, passed).compile()
         return lambda before: memoryview(compiled(np.frombuffer(before, np.uint32), passed)).tobytes()
-
-    @in_float64
-    def _translated(self) -> Callable[[Sequence[float], Keys, bool], Advance]:
-        layout = self.layout
-        if layout.draws > 1 or "component" in layout.sizes:
-            raise Untranslatable("wide arguments")
-        with jax.default_device(jax.local_devices(backend="cpu")[0]):
-            early, late, names = translate(
-                layout.advance_flat, self._given, layout.head, layout.length - layout.head
-            )
-        names |= {"compiled": self.compiled, "DataError": DataError, "NOT_FINITE": NOT_FINITE}
-        read, write = [], []
-        for kind, span in layout.spans.items():
-            form, home = struct.Struct(f"{layout.sizes[kind]}d"), "items" if kind == "item" else "own"
-            names |= {
-                f"new_{kind}": self._new[kind],
-                f"unpack_{kind}": form.unpack,
-                f"pack_{kind}": form.pack,
-            }
-            read.append(f"{_listed('l', span)}, = unpack_{kind}({home}.get({kind}, new_{kind}))")
-            write.append(f"{home}[{kind}] = pack_{kind}({_listed('r', span)})")
-        source = TEMPLATE.format(
-            head=_listed("e", slice(0, layout.head)),
-            keys="; ".join(f"{kind}, = keys[{kind!r}]" for kind in layout.spans),
-            early="\n        ".join(early or ["pass"]),
-            read="; ".join(read),
-            late="\n            ".join(late),
-            total=_listed("r", slice(1, 1 + len(layout.columns))).replace(",", " +"),
-            write="; ".join(write),
-            shown=", ".join(f"{name!r}: r{at}" for at, name in enumerate(layout.columns, 1)),
-        )
-        exec(
-            source, names
-        )  # it holds numbers and the package's own names, and no label or other text of a user's
-        return names["prepare"]
-
-
-def _listed(prefix: str, span: slice) -> str:
-    return ", ".join(f"{prefix}{number}" for number in range(span.start, span.stop))
