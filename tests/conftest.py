@@ -13,6 +13,8 @@ DATA = ROOT.parent / "shared" / "data"
 CACHE = ROOT / ".pytest_cache" / f"jax-{jax.__version__}"
 jax.config.update("jax_compilation_cache_dir", str(CACHE))
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+os.environ["JAX_NUMPY_RANK_PROMOTION"] = "raise"  # for the commands too
 os.environ["EIGM_CACHE_DIR"] = str(CACHE.with_name("commands"))
 
 # For tests that give a fit new labels, or a reader repeated rows, on purpose.

@@ -13,7 +13,7 @@ from scipy.special import expit, log_expit, logsumexp
 
 import eigm
 from eigm.data.simulate import growth
-from eigm.inference.work import in_float64
+from eigm.inference.work import under_own_settings
 from eigm.models import drift
 from tests.variants import sample_log
 
@@ -64,7 +64,7 @@ def on_a_grid(fit, own):
 
 
 @given(st.floats(-8, 8), st.floats(0.01, 2.5), st.floats(0.01, 1), st.floats(0, 1), st.floats(1, 5))
-@in_float64
+@under_own_settings
 def test_one_answer_matches_the_posteriors_moments(offset, loading, variance, y, weight):
     v = np.linspace(-12, 12, 24001)
     heights = weight * (y * log_expit(offset + loading * v) + (1 - y) * log_expit(-offset - loading * v))

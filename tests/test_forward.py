@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from eigm.inference.forward import in_forward_mode
-from eigm.inference.work import in_float64
+from eigm.inference.work import under_own_settings
 
 
 def looped(few, held):
@@ -16,7 +16,7 @@ def entry_by_entry(few, held):
 
 
 @pytest.mark.parametrize(("function", "shape"), [(looped, ()), (entry_by_entry, (5,))])
-@in_float64
+@under_own_settings
 def test_derivatives_are_those_of_the_plain_function(function, shape):
     rng = np.random.default_rng(0)
     few, held = {name: rng.normal(size=shape) for name in "ab"}, rng.normal(size=5)

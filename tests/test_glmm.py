@@ -12,7 +12,7 @@ from scipy import optimize, stats
 from scipy.special import expit, log_expit, logsumexp
 
 import eigm
-from eigm.inference.work import in_float64
+from eigm.inference.work import under_own_settings
 from tests.variants import sample_log
 
 SLOPE = {"trend": "linear", "slope": True}
@@ -149,7 +149,7 @@ def test_quadrature_in_two_effects_matches_a_fine_grid():
 
 
 @pytest.mark.slow
-@in_float64
+@under_own_settings
 def test_standard_errors_match_the_full_hessian():
     model, frame = eigm.GLMM(priors="flat"), eigm.simulate.growth(300, 30, items="shuffled", dropout=0.1)
     fit, objective = model.fit(frame), model.objective(frame)
@@ -187,7 +187,7 @@ def test_fixed_scoring_is_the_mean_alone_and_holds_the_last():
     np.testing.assert_allclose(fit.predict(frame), expit(mean - frame["difficulty"]))
 
 
-@in_float64
+@under_own_settings
 def test_the_terms_by_iteration_are_the_terms_by_learner():
     fit, log = fitted(), eigm.read(sample_log())
     values = {**fit.context.constants, **{name: draws[0] for name, draws in fit.draws.items()}}

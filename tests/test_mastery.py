@@ -23,7 +23,9 @@ def enumerated(logits, y):
     to_mastered = jnp.where(paths[:, :-1], 1 - p["forget"][:-1], p["learn"][:-1])
     mastered = jnp.concatenate([jnp.full((len(paths), 1), p["prior"][0]), to_mastered], axis=1)
     right = jnp.where(paths, p["mastered"], p["unmastered"])
-    weight = (jnp.where(paths, mastered, 1 - mastered) * right**y * (1 - right) ** (1 - y)).prod(axis=1)
+    weight = (
+        jnp.where(paths, mastered, 1 - mastered) * right ** y[None] * (1 - right) ** (1 - y[None])
+    ).prod(axis=1)
     return jnp.log(weight.sum()), weight @ paths / weight.sum()
 
 

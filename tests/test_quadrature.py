@@ -10,7 +10,7 @@ from scipy import integrate, optimize, stats
 from scipy.special import expit, log_expit
 
 from eigm.inference import chebyshev, quadrature
-from eigm.inference.work import in_float64
+from eigm.inference.work import under_own_settings
 
 
 def test_the_rule_has_a_standard_normals_moments():
@@ -20,7 +20,7 @@ def test_the_rule_has_a_standard_normals_moments():
     assert weights @ points == pytest.approx([0, 0])
 
 
-@in_float64
+@under_own_settings
 def test_log_normal_and_covariance_root_agree_with_linear_algebra():
     covariance, at = np.array([[2.0, -0.7], [-0.7, 0.5]]), np.array([[0.3, -1.0], [2.0, 0.1]])
     root = quadrature.covariance_root(jnp.asarray(np.linalg.inv(covariance))[None])[0]
@@ -47,7 +47,7 @@ def log_integral(nodes, shift, right, wrong):
 
 
 @given(st.floats(-12, 12), st.integers(0, 3000), st.integers(0, 3000))
-@in_float64
+@under_own_settings
 def test_modes_and_integrals_however_sharp_or_far(shift, right, wrong):
     def density(z):
         return right * log_expit(z + shift) + wrong * log_expit(-z - shift) + stats.norm.logpdf(z)
@@ -59,7 +59,7 @@ def test_modes_and_integrals_however_sharp_or_far(shift, right, wrong):
     assert float(found[0]) == pytest.approx(density(mode) + np.log(area), abs=1e-5)
 
 
-@in_float64
+@under_own_settings
 def test_laplaces_gradient_includes_the_moving_mode():
     def laplace(shift):
         return log_integral(1, shift, 5, 0)[0]
@@ -69,7 +69,7 @@ def test_laplaces_gradient_includes_the_moving_mode():
 
 
 @pytest.mark.parametrize("at", [(0.2, -0.6), (1.0, -1.0)])
-@in_float64
+@under_own_settings
 def test_a_chebyshev_grid_gives_a_functions_derivatives(at):
     along = np.array([2.0, -3.0])
     heights = log_expit(np.asarray(chebyshev.linear(jnp.asarray(along), 32)))

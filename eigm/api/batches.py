@@ -26,7 +26,7 @@ from eigm.inference.batch import Batch, attempt
 from eigm.inference.devices import computing_on, dtype_name
 from eigm.inference.methods import Method, PointEstimate
 from eigm.inference.sharding import gather_bytes
-from eigm.inference.work import in_float64, platform, working_on
+from eigm.inference.work import platform, under_own_settings, working_on
 
 # The logs that are packed at one time. A GPU wants more, to fill its stacks.
 WAVE_LOGS = {"cpu": 2048, "gpu": 8192}
@@ -113,7 +113,7 @@ def _answers_to_fit(source: Any) -> Responses:
     return read(source).for_fitting()
 
 
-@in_float64
+@under_own_settings
 def _fit_wave(wave: list[Any], seed: int, dtype: str, done: int) -> list[Fit | Exception]:
     results = {number: log for number, (_, _, log) in enumerate(wave) if isinstance(log, Exception)}
     together: dict[int, Any] = {}

@@ -288,7 +288,8 @@ class Params(Mapping[str, Param]):
                 upper = upper_bound(param, values)
                 # A held value may lie outside the prior's support, and would spoil the gradient.
                 value = jnp.where(param.free, values[slot.name], to_value(slot.link, 0.0, upper))
-                term = 0.0 if param.prior is None else param.prior.log_prob(value)
+                with jax.numpy_rank_promotion("allow"):  # NumPyro's densities rely on it
+                    term = 0.0 if param.prior is None else param.prior.log_prob(value)
                 stretch = jnp.log(link_slope(slot.link, value, upper)) if jacobian else 0.0
                 terms = terms.at[slot.where].set(term + stretch)
         return jnp.where(self.entries.free > 0, terms, 0)

@@ -74,7 +74,7 @@ class WithEffects:
     def variational_points(self, values: Values, placement: Placement) -> tuple[jax.Array, jax.Array]:
         """Effects `[nodes, units, 1]` and weights that average over each unit's Gaussian."""
         points, weights = quadrature.normal_rule(self.bound_nodes(values))
-        return placement.centre + placement.root[:, 0] * points[:, None], jnp.asarray(weights)
+        return placement.centre[None] + placement.root[None, :, 0] * points[:, None], jnp.asarray(weights)
 
     def divergence(self, values: Values, placement: Placement) -> jax.Array:
         """Each unit's Kullback-Leibler divergence from the population's distribution."""

@@ -26,7 +26,7 @@ from eigm.data.read.pipeline import Source, read_with
 from eigm.data.responses import Responses
 from eigm.errors import BoundaryWarning, ConvergenceWarning, DataError, listed, warn_of_data
 from eigm.inference.devices import computing_on
-from eigm.inference.work import in_float64
+from eigm.inference.work import under_own_settings
 
 if TYPE_CHECKING:
     from eigm.core.model import Model
@@ -177,7 +177,7 @@ class Fit:
                 message, BoundaryWarning if kind == "boundary" else ConvergenceWarning, stacklevel=4
             )
 
-    @in_float64
+    @under_own_settings
     def trace_answers(self, log: Responses, smooth: bool = False) -> dict[str, np.ndarray]:
         """The trace's columns in the log's own order of answers, history included."""
         return tracing.by_blocks(partial(self._trace_block, smooth=smooth), self.as_fitted(log))
@@ -258,7 +258,7 @@ class Fit:
         return tracing.from_moments(mean, np)
 
     @cached_property
-    @in_float64
+    @under_own_settings
     def on_device(self) -> tuple[Values, Values]:
         """The draws that scoring averages over, thinned evenly and padded, and the constants."""
         count = max(map(len, self.draws.values()))

@@ -34,7 +34,7 @@ from eigm.inference.logistic import log_bernoulli_of
 from eigm.inference.methods import Method, PointEstimate, as_method
 from eigm.inference.optimise import Start
 from eigm.inference.preconditioners import Preconditioner
-from eigm.inference.work import in_float64, working_on
+from eigm.inference.work import under_own_settings, working_on
 
 
 class Stepper:
@@ -97,7 +97,7 @@ class Model(Stepper):
     # For a model with a cheap exact Hessian, `(problem, on_device, x) ->` each reported value's variance, or `None`.
     variances: ClassVar[Any] = None
 
-    @in_float64
+    @under_own_settings
     def fit(
         self,
         log: Source | Shard,
@@ -137,7 +137,7 @@ class Model(Stepper):
             raise ValueError(f"{settings.name} needs dtype='float64'; only map and ml run in {dtype}")
         return settings
 
-    @in_float64
+    @under_own_settings
     def objective(self, log: Source) -> Objective:
         """The log-likelihood and log prior as JAX functions of unconstrained parameters."""
         return objective_of(Problem.of(self, read(log).for_fitting(), flat=False)[0])

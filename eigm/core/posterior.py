@@ -14,12 +14,12 @@ from eigm.core.problem import Problem, packed
 from eigm.data.read.pipeline import Source
 from eigm.data.responses import Responses
 from eigm.errors import DataError
-from eigm.inference.work import in_float64
+from eigm.inference.work import under_own_settings
 
 REPLICATES_PER_CHAIN = 50
 
 
-@in_float64
+@under_own_settings
 def to_arviz(fit: Fit, log: Source | None, log_likelihood: bool, predictive: bool) -> Any:
     if "chains" not in fit.record:
         raise ValueError(f"a fit by {fit.method} has no draws; fit with method='nuts' or 'slice'")

@@ -83,7 +83,7 @@ def scan(model: Stepper, values: Values, block: Block) -> Row:
         state = jax.vmap(model.begin, (None, 0), axis_size=len(lane))(values, cell["row"])
         for kind, (owner, table) in tables.items():
             at = place(kind, cell)
-            known = cell["learner"] == owner[at].T
+            known = jax.vmap(jnp.equal)(cell["learner"], owner[at]).T
             state[kind] = {
                 name: jnp.where(known, table[name][at].T, new.T).T for name, new in state[kind].items()
             }

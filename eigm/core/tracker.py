@@ -32,7 +32,7 @@ from eigm.data.read.pipeline import Source, read_with
 from eigm.data.responses import Responses
 from eigm.data.roles import KEYS
 from eigm.errors import DataError, warn_of_data
-from eigm.inference.work import in_float64
+from eigm.inference.work import under_own_settings
 
 if TYPE_CHECKING:
     from eigm.core.model import Model
@@ -61,7 +61,7 @@ class Tracker:
         learn_items: Whether answers move their items' difficulties too.
     """
 
-    @in_float64
+    @under_own_settings
     def __init__(self, fit: Fit, history: Source | None = None, *, learn_items: bool = False) -> None:
         model, self._context = fit.model, fit.context
         if learn_items:
@@ -233,7 +233,7 @@ class Tracker:
     def _fit_digest(self) -> str:
         return archive.digest(*self.fit.to_saved())
 
-    @in_float64
+    @under_own_settings
     def _step(self, width: int) -> Step:
         if (key := (self.learn_items, width)) not in self._steps:
             self._steps[key] = Step(Layout.of(self._model, self._inputs, self._given, width), self._given)
@@ -307,7 +307,7 @@ class Tracker:
             log = log.select(log.reported | ~known[log.learner.codes])
         return self._run(log)
 
-    @in_float64
+    @under_own_settings
     def _run(self, log: Responses) -> pd.DataFrame:
         log = self.fit.as_fitted(log)
         inputs, width = encode(log, self._inputs, self._context), LEAST_WIDTH

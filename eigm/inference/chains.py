@@ -23,7 +23,7 @@ from eigm.inference.methods import Sampling
 from eigm.inference.metric import Metric
 from eigm.inference.optimise import Loss, gradient_at, minimise
 from eigm.inference.threads import in_threads
-from eigm.inference.work import in_float64
+from eigm.inference.work import under_own_settings
 
 Record = dict[str, Any]  # the position under "x", and the sampler's statistics
 Step = Callable[[Any, Any], tuple[Any, Record]]
@@ -142,7 +142,7 @@ class Chains:
     def __exit__(self, *error: object) -> None:
         self._bar.stop()
 
-    @in_float64
+    @under_own_settings
     def warm_up(self) -> None:
         target, method = self.target, self._method
         mode = minimise(target.potential, target.data, target.start, target.longest_moves, 1e-7, 1000)
@@ -163,7 +163,7 @@ class Chains:
             positions = draws[:, -1]
         self._begin(metric, positions, warming=False)
 
-    @in_float64
+    @under_own_settings
     def draw(self, count: int, thin: int = 1) -> Record:
         """Every `thin`-th record of each chain, as `[chains, count, ...]`. An event in between is not lost."""
         self._bar.reset(self._task, description="sampling", total=self._method.chains * count * thin)

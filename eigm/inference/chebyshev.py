@@ -28,7 +28,9 @@ def _differentiation(count: int) -> np.ndarray:
 
 def linear(coefficients: jax.Array, count: int) -> jax.Array:
     """`coefficients @ x` at every node `x` of the grid: `[count] * dim`."""
-    return reduce(lambda grid, axis: grid[..., None] + axis, [each * nodes(count) for each in coefficients])
+    return reduce(
+        lambda grid, axis: jnp.add.outer(grid, axis), [each * nodes(count) for each in coefficients]
+    )
 
 
 def slope_and_curvature(heights: jax.Array, x: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -46,4 +48,4 @@ def slope_and_curvature(heights: jax.Array, x: jax.Array) -> tuple[jax.Array, ja
     axes = np.eye(len(x), dtype=int)
     slope = jnp.stack([partials[tuple(a)] for a in axes])
     curvature = -jnp.array([[partials[tuple(a + b)] for a in axes] for b in axes])
-    return slope - (curvature * (x - inside)).sum(axis=1), curvature
+    return slope - (curvature * (x - inside)[None]).sum(axis=1), curvature

@@ -11,7 +11,7 @@ def solve_small(matrix: jax.Array, vector: jax.Array) -> jax.Array:
     """`matrix^-1 vector` for a small positive definite matrix, in arithmetic that fuses under `vmap`."""
     rows = jnp.concatenate([matrix, vector[:, None]], axis=1)
     for i in range(len(vector)):
-        pivot = rows[i] / rows[i, i]
+        pivot = rows[i, None] / rows[i, i]
         rows = jnp.where(jnp.arange(len(vector))[:, None] == i, pivot, rows - rows[:, i, None] * pivot)
     return rows[:, -1]
 
@@ -54,10 +54,12 @@ def scale_by_bfgs() -> optax.GradientTransformation:
         usable = (state.moves > 0) & (curvature > 0)
         rate = jnp.where(usable, 1 / jnp.where(usable, curvature, 1), 0)
         last = jnp.where(state.moves > 0, state.inverse, jnp.eye(len(params)))
-        pulled = jnp.sum(last * changed, axis=1)
+        pulled = jnp.sum(last * changed[None], axis=1)
         crossed = jnp.outer(pulled, moved)
         stretch = (1 + rate * jnp.sum(changed * pulled)) * jnp.outer(moved, moved)
         inverse = last + rate * (stretch - crossed - crossed.T)
-        return jnp.sum(inverse * gradient, axis=1), BFGSState(state.moves + 1, params, gradient, inverse)
+        return jnp.sum(inverse * gradient[None], axis=1), BFGSState(
+            state.moves + 1, params, gradient, inverse
+        )
 
     return optax.GradientTransformation(init, update)

@@ -123,7 +123,7 @@ def _loss_derivatives(
     """Each window's gradient and Hessian of the negative log posterior."""
     sums = _sum_windows(_derivative_terms, 5, lines, windows, points, mesh)
     gradient = windows.prior_precision * (lines - windows.prior_mean) - sums[:, :2]
-    hessian = jnp.stack([sums[:, 2:4], sums[:, 3:5]], axis=1) + windows.prior_precision[:, None] * jnp.eye(2)
+    hessian = jnp.stack([sums[:, 2:4], sums[:, 3:5]], axis=1) + jax.vmap(jnp.diag)(windows.prior_precision)
     return gradient, hessian
 
 

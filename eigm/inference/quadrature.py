@@ -41,7 +41,9 @@ def integrate(density: Density, centre: jax.Array, root: jax.Array, nodes: int) 
     dim = centre.shape[1]
     points, weights = normal_rule(nodes, dim)
     log_weights = np.log(weights) + (points**2).sum(axis=1) / 2 + dim * np.log(2 * np.pi) / 2
-    heights = jax.vmap(lambda point: density(centre + (root * point).sum(axis=2)))(jnp.asarray(points))
+    heights = jax.vmap(lambda point: density(centre + (root * point[None, None]).sum(axis=2)))(
+        jnp.asarray(points)
+    )
     volume = sum(jnp.log(root[:, i, i]) for i in range(dim))
     return jax.nn.logsumexp(heights + log_weights[:, None], axis=0) + volume
 

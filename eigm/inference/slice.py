@@ -59,9 +59,10 @@ class _Search(NamedTuple):
         """The search once it has seen the height at a trial distance, and whether that is accepted."""
         (left, right), inside = self.steps_left > 0, height >= self.level
         stepping, shrinking = jnp.stack([left, right & ~left]), ~(left | right)
-        rejected = shrinking & ~inside & jnp.stack([trial < 0, trial >= 0])
-        ends = jnp.where(rejected, trial, self.ends + jnp.array([[-WIDTH], [WIDTH]]) * (stepping & inside))
-        steps = jnp.where(stepping, inside * (self.steps_left - 1), self.steps_left)
+        rejected = (shrinking & ~inside)[None] & jnp.stack([trial < 0, trial >= 0])
+        widened = self.ends + jnp.array([[-WIDTH], [WIDTH]]) * (stepping & inside[None])
+        ends = jnp.where(rejected, trial, widened)
+        steps = jnp.where(stepping, inside[None] * (self.steps_left - 1), self.steps_left)
         return _Search(self.level, ends, steps), shrinking & inside
 
 

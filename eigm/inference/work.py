@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
@@ -63,24 +63,31 @@ def default_device() -> Any:
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
-def in_float64(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Run with 64-bit floats, leaving JAX's global setting alone."""
+def under_own_settings(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Run with 64-bit floats, one kind of random key and no mesh, whatever the user has set for their own JAX."""
 
     @wraps(function)
-    def precise(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        with jax.enable_x64(True):
+    def isolated(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        # `set_mesh` is refused inside `jit`, where a user may well ask for an objective.
+        no_mesh = nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None)
+        with no_mesh, jax.enable_x64(True), jax.default_prng_impl("threefry2x32"):
             return function(*args, **kwargs)
 
-    return precise
+    return isolated
 
 
 def under_same_settings(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """`function` for another thread, with this thread's precision, device and work."""
-    precise, device = jax.enable_x64.value, jax.default_device.value
+    """`function` for another thread, with this thread's precision, kind of key, device and work."""
+    precise, keys, device = jax.enable_x64.value, jax.default_prng_impl.value, jax.default_device.value
     facts = work()._replace(batch=None, upcoming=None)._asdict()
 
     def elsewhere(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        with jax.enable_x64(precise), jax.default_device(device), working_on(**facts):
+        with (
+            jax.enable_x64(precise),
+            jax.default_prng_impl(keys),
+            jax.default_device(device),
+            working_on(**facts),
+        ):
             return function(*args, **kwargs)
 
     return elsewhere

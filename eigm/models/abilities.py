@@ -92,7 +92,7 @@ class HasAbility(WithEffects):
         heights = jax.lax.map(
             lambda a: self.log_likelihood(values, jnp.full((units, 1), a), block), self.grid_abilities(values)
         )
-        return jax.nn.softmax(heights.T + np.log(grid()[2]), axis=1)
+        return jax.nn.softmax(heights.T + np.log(grid()[2])[None], axis=1)
 
 
 def merged(state: State, more: State) -> State:

@@ -68,10 +68,14 @@ def _standard_posterior(logit: Any, outcome: Any) -> tuple[Belief, jax.Array]:
     rough = _rough_posterior(centre, reach, y, weight)
     points, weights = _rule(POSTERIOR_NODES, rough.mean)
     deviation = jnp.sqrt(rough.variance)
-    z = rough.mean + deviation * points
-    heights = weight * log_bernoulli(centre + reach * z, y) + (points**2 - z**2) / 2
+
+    def height(point: Any) -> jax.Array:
+        z = rough.mean + deviation * point
+        return weight * log_bernoulli(centre + reach * z, y) + (point**2 - z**2) / 2
+
+    heights = jax.vmap(height)(points)
     top = lax.stop_gradient(heights.max(axis=0))
-    mass = weights * jnp.exp(heights - top)
+    mass = weights * jnp.exp(heights - top[None])
     total = mass.sum(axis=0)
     first, second = ((mass * points**power).sum(axis=0) / total for power in (1, 2))
     after = Belief(rough.mean + deviation * first, rough.variance * jnp.maximum(second - first**2, 1e-3))

@@ -24,7 +24,7 @@ from eigm.data.responses import Responses
 from eigm.errors import DataError
 from eigm.inference.compiled import entry_point
 from eigm.inference.methods import Method
-from eigm.inference.work import in_float64
+from eigm.inference.work import under_own_settings
 from eigm.models import clock as clocks
 from eigm.models import drift, items
 from eigm.models.dispersion import LEAST_DISPERSION, estimate_dispersion
@@ -242,7 +242,7 @@ class DynamicRasch(Model):
         path = self._path({}, values, log, context)
         return {"ability_smoothed": path["ability"], "ability_sd_smoothed": path["ability_sd"]}
 
-    @in_float64
+    @under_own_settings
     def describe_learners(self, fit: Fit, log: Responses) -> pd.DataFrame:
         """Each learner's smoothed `start` and `end`, and the `growth` between them with a 95% interval."""
         curve, parts = fit.tables[self.clock], []

@@ -25,7 +25,7 @@ from eigm.data.responses import Responses
 from eigm.errors import listed
 from eigm.inference import local
 from eigm.inference.methods import MAP, ML, Method, PointEstimate
-from eigm.inference.work import in_float64
+from eigm.inference.work import under_own_settings
 from eigm.models import ranks
 from eigm.models.elo import NEEDS_DIFFICULTIES, elo_step
 from eigm.models.growth_curve import PRIOR_SCALES, Cohort, Priors
@@ -170,7 +170,7 @@ class EloGrowth(Model):
             bandwidth = max(BANDWIDTH_GRID, key=lambda bandwidth: score(k, bandwidth))
         return k, bandwidth
 
-    @in_float64
+    @under_own_settings
     def objective(self, log: Source) -> Objective:
         """The sum over iterations of their kernel-weighted log-likelihoods, in `mean` and `sd`, given the ranks."""
         cohort, priors, start, k, bandwidths, _ = self._set_up(

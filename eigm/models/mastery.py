@@ -111,8 +111,11 @@ def _run_group(factors: dict[str, Any], chains: Chains, own: Any, kept: Any, goa
     base = offset if factors else 0
     tiny = jnp.finfo(dtype).tiny ** 0.5
 
+    def at_step(by_answer: jax.Array, t: jax.Array) -> jax.Array:
+        return lax.broadcast_to_rank(_row(by_answer, offset + t), by_sequence["prior"].ndim)
+
     def outcome(t: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return _row(chains.right, offset + t).astype(dtype), _row(chains.wrong, offset + t).astype(dtype)
+        return at_step(chains.right, t).astype(dtype), at_step(chains.wrong, t).astype(dtype)
 
     # What does not change from step to step is computed here, since XLA leaves it in the loop.
     chances = {name: odds / (1 + odds) for name, odds in by_sequence.items()}
@@ -121,7 +124,7 @@ def _run_group(factors: dict[str, Any], chains: Chains, own: Any, kept: Any, goa
 
     def odds_at(name: str, t: jax.Array) -> jax.Array:
         return (
-            by_sequence[name] * _row(factors[term_of(name)], offset + t)
+            by_sequence[name] * at_step(factors[term_of(name)], t)
             if term_of(name) in factors
             else by_sequence[name]
         )

@@ -13,7 +13,6 @@ import jax.numpy as jnp
 from jax import lax
 
 from eigm.core.effects import WithEffects
-from eigm.core.fit import Fit
 from eigm.core.model import Model
 from eigm.core.params import Values
 from eigm.core.problem import Problem
@@ -66,13 +65,14 @@ class SlicesByMastery:
 
     needs_states = ("item",)  # the dimensions whose labels are independent only given `draw_states`
 
-    def estimate(self: Any, log: Responses, method: Method, seed: int) -> Fit:
-        if isinstance(method, Sampling) and isinstance(self, WithEffects) and self.priors == "flat":  # type: ignore[attr-defined]
+    def method_settings(self: Any, method: str | Method, dtype: str) -> Method:
+        settings = Model.method_settings(self, method, dtype)
+        if isinstance(settings, Sampling) and isinstance(self, WithEffects) and self.priors == "flat":  # type: ignore[attr-defined]
             raise ValueError(
                 f"with flat priors {type(self).__name__} has no proper posterior to sample, since the likelihood "
                 "levels off as gap grows; keep the default priors, or give wide ones by parameter"
             )
-        return Model.estimate(self, log, method, seed)
+        return settings
 
     def guide(self, problem: Problem, log: Responses, context: Context) -> ItemCentres | None:
         if not {"difficulty", "gap"} <= problem.params.keys():

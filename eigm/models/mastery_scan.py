@@ -61,7 +61,9 @@ def _then(earlier: Any, later: Any) -> Any:
     """
     (began, a), (begins, b) = earlier, later
     product = jnp.logaddexp(b[:, :1] + a[:1], b[:, 1:] + a[1:])
-    return began | begins, jnp.where(begins, b, product - lax.stop_gradient(product.max(axis=(0, 1))))
+    return began | begins, jnp.where(
+        begins, b, product - lax.stop_gradient(product.max(axis=(0, 1), keepdims=True))
+    )
 
 
 def _before(later: Any, earlier: Any) -> Any:

@@ -19,7 +19,7 @@ from eigm.errors import DataError, listed
 from eigm.evaluation import diagnostics
 from eigm.evaluation.comparison import Comparison
 from eigm.evaluation.metrics import calibration_curve
-from eigm.inference.work import in_float64
+from eigm.inference.work import under_own_settings
 from eigm.models.elo_growth import EloGrowth
 from eigm.report.style import BLUE, GREY, PLAIN, RED, axis, label, legend, lines, name_rows
 
@@ -76,7 +76,7 @@ def growth_curve(
     return ax
 
 
-@in_float64
+@under_own_settings
 def _shape(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
     """The standard distribution of abilities: its quantiles, and its density there as a share of the peak."""
     share = 0.5 + 0.495 * np.sin(np.linspace(-np.pi / 2, np.pi / 2, 101))
