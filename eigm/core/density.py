@@ -20,7 +20,6 @@ from eigm.inference import quadrature
 from eigm.inference.compiled import entry_point
 from eigm.inference.directions import solve_small
 from eigm.inference.optimise import Start
-from eigm.inference.sharding import sum_blocks
 
 UNITS = ""  # the name under which the units' effects lie among the parameters
 
@@ -130,7 +129,9 @@ class Density:
             return None, jnp.zeros(self.problem.blocks["learner"].shape)
         place, root = self.places[UNITS], self.problem.model.effect_root(values)
         precision = jax.vmap(solve_small, (None, 0))(root @ root.T, jnp.eye(len(root)))
-        effects, stretch = _unwhiten(jnp.where(place >= 0, x[place], 0), self.information + precision)
+        effects, stretch = _unwhiten(
+            jnp.where(place >= 0, x[place], 0), self.information + precision[None, None]
+        )
         prior = quadrature.log_normal(effects.reshape(-1, len(root)), root).reshape(stretch.shape)
         return effects, jnp.where(place[..., 0] >= 0, prior + stretch, 0)
 
@@ -142,15 +143,9 @@ class Density:
         return jax.tree.map(lambda leaf: leaf[None], function(*jax.tree.map(lambda leaf: leaf[0], inputs)))
 
     def log_density(self, x: jax.Array) -> jax.Array:
-        model, (values, priors) = self.problem.model, self.values_and_prior(x)
+        values, priors = self.values_and_prior(x)
         effects, prior = self.effects_and_prior(x, values)
-        # Whole numbers have no derivative, and a function with a rule of its own cannot close over them.
-        smooth = {name: value for name, value in values.items() if name not in self.problem.constants}
-
-        def total(inputs: Any, data: Any) -> jax.Array:
-            return model.log_likelihood(data[1] | inputs[0], inputs[1], data[0]).sum()
-
-        fit = sum_blocks(total, smooth, effects, (self.problem.blocks, self.problem.constants_by_block()))
+        fit = self.problem.log_likelihood_given(values, effects)
         return fit + prior.sum() + priors.sum() - jnp.sum(self.spare * x**2) / 2
 
 

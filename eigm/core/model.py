@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass, field, fields
 from functools import cached_property
@@ -141,6 +141,14 @@ class Model(Stepper):
     def objective(self, log: Source) -> Objective:
         """The log-likelihood and log prior as JAX functions of unconstrained parameters."""
         return objective_of(Problem.of(self, read(log).for_fitting(), flat=False)[0])
+
+    @under_own_settings
+    def numpyro_model(self, log: Source) -> Callable[[], None]:
+        """The posterior of `method="nuts"` as a function of no arguments, for NumPyro's `MCMC` and `SVI`."""
+        self.method_settings("nuts", "float64")
+        from eigm.core.numpyro_model import program_of  # NumPyro is slow to import
+
+        return program_of(*Problem.of(self, read(log).for_fitting(), flat=False))
 
     # What a model defines. These run on the host.
 

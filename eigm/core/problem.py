@@ -132,6 +132,16 @@ class Problem:
             total, values, None, (self.blocks, self.placement, self.constants_by_block()), self.mesh
         )
 
+    def log_likelihood_given(self, complete: Values, effects: Any) -> jax.Array:
+        """The log-likelihood at the units' `effects[blocks, units, dim]`, on one device."""
+        # Whole numbers have no derivative, and a function with a rule of its own cannot close over them.
+        smooth = {name: value for name, value in complete.items() if name not in self.constants}
+
+        def total(inputs: Any, data: Any) -> jax.Array:
+            return self.model.log_likelihood(data[1] | inputs[0], inputs[1], data[0]).sum()
+
+        return sum_blocks(total, smooth, effects, (self.blocks, self.constants_by_block()))
+
     def constants_by_block(self) -> Values:
         # Passed with the blocks, since a function with its own derivative rule cannot close over arrays.
         count = len(self.blocks["learner"])
