@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import Case, Side
+from benchmarks.harness import SAME_MODEL, Case, Side
 from eigm import simulate
 
 CLASSES = 1000
-SMALL_LOGS = 0.03  # on one class, priors cost this much more of the likelihood
 
 
 def classes(simulated, columns, count=CLASSES):
@@ -35,7 +34,7 @@ CASES = [
         "many-bkt",
         classes(practising, ["learner", "skill", "correct"]),
         Side("eigm", "ours:fit_many", {"model": "bkt"}),
-        (Side("a loop over pyBKT", "loops:each_class", {"side": "pybkt:fit"}, 10, "pybkt", 2, SMALL_LOGS),),
+        (Side("a loop over pyBKT", "loops:each_class", {"side": "pybkt:fit"}, 10, "pybkt", 2, SAME_MODEL),),
         rounds=3,
     ),
     Case(

@@ -1,8 +1,8 @@
 """1,000 bootstrap resamples of AUC on ASSISTments' held-out answers."""
 
-from benchmarks.harness import Case, Side, most_learners, real
+import warnings
 
-MONTE_CARLO = 0.005  # the two sides draw different resamples
+from benchmarks.harness import Case, Side, most_learners, real
 
 
 def held_out_predictions(round):
@@ -10,7 +10,8 @@ def held_out_predictions(round):
 
     frame = most_learners(real("tutors/assistments09.csv.gz"), "user_id", round)
     test = frame[frame["split"] == "test"]
-    return test.assign(p=eigm.KTIRT().fit(frame[frame["split"] == "train"]).predict(test))
+    with warnings.catch_warnings(action="ignore", category=eigm.DataWarning):  # some items are new
+        return test.assign(p=eigm.KTIRT().fit(frame[frame["split"] == "train"]).predict(test))
 
 
 CASES = [
@@ -18,16 +19,7 @@ CASES = [
         f"bootstrap-{resample}",
         held_out_predictions,
         Side("eigm, all four metrics", "bootstrap:ours", {"resample": resample}),
-        (
-            Side(
-                "roc_auc_score in a loop",
-                "bootstrap:scikit_learn",
-                {"resample": resample},
-                10,
-                rounds=2,
-                agreement=MONTE_CARLO,
-            ),
-        ),
+        (Side("roc_auc_score in a loop", "bootstrap:scikit_learn", {"resample": resample}, 10, rounds=2),),
         4,
     )
     for resample in ("learners", "answers")

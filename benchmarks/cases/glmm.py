@@ -1,7 +1,7 @@
 """The GLMM by maximum likelihood with Laplace's approximation, and the dynamic Rasch model."""
 
 from benchmarks.cases.growth import cohort
-from benchmarks.harness import Case, Side
+from benchmarks.harness import SAME_MODEL, SAME_OBJECTIVE, Case, Side
 from eigm import simulate
 
 SLOPE = {"trend": "linear", "slope": True}
@@ -11,8 +11,8 @@ def ours(**settings):
     return Side("eigm", "ours:fit", {"model": "glmm", "method": "ml", **settings})
 
 
-def gpboost(target=None, name="GPBoost", **settings):
-    return Side(name, "mixed_models:gpboost", settings, target, "gpboost", rounds=6)
+def gpboost(target=None, name="GPBoost", agreement=SAME_OBJECTIVE, **settings):
+    return Side(name, "mixed_models:gpboost", settings, target, "gpboost", 6, agreement)
 
 
 def glmmtmb(rounds, **settings):
@@ -30,7 +30,7 @@ CASES = [
         "glmm-slope-644",
         cohort(644),
         ours(**SLOPE),
-        (gpboost(name="GPBoost, uncorrelated", **SLOPE), glmmtmb(2, **SLOPE)),
+        (gpboost(name="GPBoost, uncorrelated", agreement=SAME_MODEL, **SLOPE), glmmtmb(2, **SLOPE)),
     ),
     Case("glmm-trace-644", cohort(644), Side("eigm", "ours:predict", {"model": "glmm"})),
     Case("dynamic-rasch-644", cohort(644), Side("eigm", "ours:fit", {"model": "dynamic-rasch"})),

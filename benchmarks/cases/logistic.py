@@ -1,6 +1,6 @@
 """The logistic and rating models on the two large tutor logs."""
 
-from benchmarks.harness import Case, Side, most_learners, real
+from benchmarks.harness import SAME_MODEL, Case, Side, most_learners, real
 
 
 def training(name):
@@ -16,7 +16,8 @@ def ours(model, **settings):
 
 
 SCIKIT_LEARN = (
-    Side("scikit-learn, default", "logistic:scikit_learn", target=2, rounds=3),
+    # Its default solver stops short of the optimum.
+    Side("scikit-learn, default", "logistic:scikit_learn", target=2, rounds=3, agreement=SAME_MODEL),
     Side("scikit-learn, newton-cg", "logistic:scikit_learn", {"solver": "newton-cg"}),
     Side("scikit-learn, liblinear", "logistic:scikit_learn", {"solver": "liblinear"}, rounds=3),
 )
