@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 import eigm
-from eigm.api.models import MODELS, model_class
-from eigm.inference.devices import computing_on
+from eigm.inference.devices.choice import computing_on
+from eigm.models.registry import MODELS, model_class
 
 AGREEMENT = {"float64": 1e-4, "float32": 5e-3}  # the largest difference in a prediction
 BATCH_AGREEMENT = 0.01  # in a class's log-likelihood

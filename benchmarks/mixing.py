@@ -7,10 +7,10 @@ import numpy as np
 
 import eigm
 from benchmarks.harness import real
-from eigm.api.models import model_class
-from eigm.core.sampling import WANTED_EFFECTIVE, WANTED_RHAT
 from eigm.evaluation.trials import fit_quietly
-from eigm.inference.mixing import mixing
+from eigm.fitting.bayes.sampling import WANTED_EFFECTIVE, WANTED_RHAT
+from eigm.inference.mcmc.mixing import mixing
+from eigm.models.registry import model_class
 
 FILES = {"geometry": "tutors/geometry.csv", "chess": "chess/decisive.csv"}
 MODELS = {

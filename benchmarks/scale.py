@@ -73,7 +73,7 @@ def measure(name, millions, cores):
     import jax
 
     import eigm
-    from eigm.api.models import MODELS
+    from eigm.models.registry import MODELS
 
     model, log, spans = getattr(eigm, MODELS[name][1])(), eigm.read(simulated(name, millions)), []
     method = eigm.MAP(max_steps=50) if name == "kt-irt" else eigm.MAP()

@@ -17,9 +17,9 @@ import pandas as pd
 
 import eigm
 from benchmarks.worker import peak_megabytes
-from eigm.api.models import MODELS, model_class
 from eigm.evaluation.trials import NEED_DIFFICULTIES
 from eigm.inference.methods import METHODS
+from eigm.models.registry import MODELS, model_class
 
 # learners, answers from each, skills, items
 SHAPES = {

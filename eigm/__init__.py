@@ -6,20 +6,14 @@ Names load on first use, so that importing eigm does not import JAX.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from eigm.api.models import MODELS
 from eigm.errors import BatchWarning as BatchWarning
 from eigm.errors import BoundaryWarning as BoundaryWarning
 from eigm.errors import ConvergenceWarning as ConvergenceWarning
 from eigm.errors import DataError as DataError
 from eigm.errors import DataWarning as DataWarning
+from eigm.models.registry import MODELS
 
 if TYPE_CHECKING:
-    from eigm.api.batches import fit_many as fit_many
-    from eigm.api.load import load as load
-    from eigm.core.fit import Fit as Fit
-    from eigm.core.model import Model as Model
-    from eigm.core.shards import shard as shard
-    from eigm.core.tracker import Tracker as Tracker
     from eigm.data import simulate as simulate
     from eigm.data.read.pipeline import read as read
     from eigm.data.responses import Responses as Responses
@@ -27,25 +21,31 @@ if TYPE_CHECKING:
     from eigm.evaluation import metrics as metrics
     from eigm.evaluation.comparison import Comparison as Comparison
     from eigm.evaluation.comparison import compare as compare
+    from eigm.fitting.shards import shard as shard
     from eigm.inference.methods import EM as EM
     from eigm.inference.methods import MAP as MAP
     from eigm.inference.methods import ML as ML
     from eigm.inference.methods import NUTS as NUTS
     from eigm.inference.methods import Slice as Slice
-    from eigm.models.bkt import BKT as BKT
-    from eigm.models.dynamic_rasch import DynamicRasch as DynamicRasch
-    from eigm.models.elo import Elo as Elo
-    from eigm.models.elo_growth import EloGrowth as EloGrowth
-    from eigm.models.glicko import Glicko as Glicko
-    from eigm.models.glicko import Glicko2 as Glicko2
-    from eigm.models.glmm import GLMM as GLMM
-    from eigm.models.kt_irt import KTIRT as KTIRT
-    from eigm.models.logistic import AFM as AFM
-    from eigm.models.logistic import PFA as PFA
-    from eigm.models.logistic import BestLR as BestLR
-    from eigm.models.rasch import Rasch as Rasch
+    from eigm.models.batches import fit_many as fit_many
+    from eigm.models.growth.elo_growth import EloGrowth as EloGrowth
+    from eigm.models.irt.rasch import Rasch as Rasch
+    from eigm.models.load import load as load
+    from eigm.models.logistic.presets import AFM as AFM
+    from eigm.models.logistic.presets import PFA as PFA
+    from eigm.models.logistic.presets import BestLR as BestLR
+    from eigm.models.mixed.dynamic_rasch import DynamicRasch as DynamicRasch
+    from eigm.models.mixed.glmm import GLMM as GLMM
+    from eigm.models.model import Model as Model
+    from eigm.models.ratings.elo import Elo as Elo
+    from eigm.models.ratings.glicko import Glicko as Glicko
+    from eigm.models.ratings.glicko import Glicko2 as Glicko2
+    from eigm.models.tracing.bkt import BKT as BKT
+    from eigm.models.tracing.kt_irt import KTIRT as KTIRT
     from eigm.report import plot as plot
     from eigm.report.page import write_report as write_report
+    from eigm.results.fit import Fit as Fit
+    from eigm.results.tracker import Tracker as Tracker
 
 _MODULES = {
     "simulate": "data.simulate",
@@ -61,15 +61,15 @@ _HOMES = {
     "EM": "inference.methods",
     "NUTS": "inference.methods",
     "Slice": "inference.methods",
-    "Tracker": "core.tracker",
+    "Tracker": "results.tracker",
     "compare": "evaluation.comparison",
     "Comparison": "evaluation.comparison",
     "write_report": "report.page",
-    "Model": "core.model",
-    "Fit": "core.fit",
-    "load": "api.load",
-    "shard": "core.shards",
-    "fit_many": "api.batches",
+    "Model": "models.model",
+    "Fit": "results.fit",
+    "load": "models.load",
+    "shard": "fitting.shards",
+    "fit_many": "models.batches",
 } | {name: f"models.{module}" for module, name in MODELS.values()}
 
 __all__ = [

@@ -11,7 +11,7 @@ from jaxlib import _jax
 
 import eigm
 from eigm.data.simulate import growth, mastery
-from eigm.inference import optimise, search_state
+from eigm.inference.search import optimise, search_state
 
 
 def growth_log():

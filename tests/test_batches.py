@@ -9,10 +9,11 @@ import pandas as pd
 import pytest
 
 import eigm
-from eigm.api import batches
-from eigm.api.models import MODELS, model_class
 from eigm.data.groups import by_group
-from eigm.inference import batch, progress
+from eigm.inference import progress
+from eigm.inference.devices import batch
+from eigm.models import batches
+from eigm.models.registry import MODELS, model_class
 from tests.conftest import repeated_rows
 from tests.variants import sample_log
 

@@ -12,17 +12,18 @@ from scipy import special, stats
 import eigm
 from benchmarks import calibration
 from benchmarks.mixing import disagreement
-from eigm.api.models import MODELS, model_class
-from eigm.core import problem, sampling
-from eigm.core.centring import recentred
-from eigm.core.density import UNITS, Density, potential
-from eigm.core.objective import own_copy
-from eigm.core.pools import Pools
-from eigm.core.slicing import WHOLE, Slicer, _given
-from eigm.inference import nuts
+from eigm.fitting import problem
+from eigm.fitting.bayes import sampling
+from eigm.fitting.bayes.centring import recentred
+from eigm.fitting.bayes.density import UNITS, Density, potential
+from eigm.fitting.bayes.pools import Pools
+from eigm.fitting.bayes.slicing import WHOLE, Slicer, _given
+from eigm.fitting.objective import own_copy
+from eigm.inference.mcmc import nuts
+from eigm.inference.mcmc.metric import Metric
 from eigm.inference.methods import METHODS
-from eigm.inference.metric import Metric
 from eigm.inference.slice import SliceState
+from eigm.models.registry import MODELS, model_class
 from tests.variants import sample_log
 
 short_runs = pytest.mark.filterwarnings("ignore::eigm.ConvergenceWarning")

@@ -7,9 +7,10 @@ from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 import eigm
-from eigm.core import problem, tracing
-from eigm.core.rows import numbers_in
+from eigm.contract.rows import numbers_in
 from eigm.data.simulate import mastery
+from eigm.fitting import problem
+from eigm.scoring import tracing
 from tests.conftest import new_labels
 
 NAMES = ["prior", "learn", "guess", "slip"]

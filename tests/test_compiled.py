@@ -9,8 +9,8 @@ import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
 import eigm
-from eigm.inference import code_cache, compiled
-from eigm.inference.work import working_on
+from eigm.inference.devices import code_cache, compiled
+from eigm.inference.devices.work import working_on
 from tests.variants import sample_log
 
 IN_BLOCKS = (

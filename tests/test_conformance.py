@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import eigm
-from eigm.api.models import MODELS, model_class
+from eigm.models.registry import MODELS, model_class
 from tests.conftest import new_labels
 from tests.variants import VARIANTS, sample_log
 

@@ -13,8 +13,8 @@ from scipy.special import expit, log_expit, logsumexp
 
 import eigm
 from eigm.data.simulate import growth
-from eigm.inference.work import under_own_settings
-from eigm.models import drift
+from eigm.inference.devices.work import under_own_settings
+from eigm.models.mixed import drift
 from tests.variants import sample_log
 
 

@@ -13,10 +13,10 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 import eigm
-from eigm.core import slots
-from eigm.core.arrival import arrival_order, waves
 from eigm.data.read.options import Options
 from eigm.data.read.pipeline import read_with
+from eigm.scoring import slots
+from eigm.scoring.arrival import arrival_order, waves
 from tests.conftest import new_labels
 from tests.variants import sample_log
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 import eigm
 from eigm.data.simulate import growth
-from eigm.models.ranks import rank
+from eigm.models.growth.ranks import rank
 from tests.plain_growth import PlainGrowth
 
 

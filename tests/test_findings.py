@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit
 
 import eigm
-from eigm.core import uncertainty
+from eigm.fitting import uncertainty
 from eigm.report.findings import Findings, _may_be_sorted_by_skill
 
 pytestmark = pytest.mark.slow

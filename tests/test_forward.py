@@ -3,8 +3,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from eigm.inference.devices.work import under_own_settings
 from eigm.inference.forward import in_forward_mode
-from eigm.inference.work import under_own_settings
 
 
 def looped(few, held):

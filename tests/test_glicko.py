@@ -10,7 +10,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 import eigm
-from eigm.models.glicko import new_volatility
+from eigm.models.ratings.glicko import new_volatility
 from tests.variants import sample_log
 
 POINTS = 400 / np.log(10)

@@ -12,7 +12,7 @@ from scipy import optimize, stats
 from scipy.special import expit, log_expit, logsumexp
 
 import eigm
-from eigm.inference.work import under_own_settings
+from eigm.inference.devices.work import under_own_settings
 from tests.variants import sample_log
 
 SLOPE = {"trend": "linear", "slope": True}

@@ -11,8 +11,8 @@ from scipy.stats import norm
 from sklearn.metrics import roc_auc_score
 
 import eigm
-from eigm.core import uncertainty
 from eigm.data.simulate import mastery
+from eigm.fitting import uncertainty
 from tests.conftest import new_labels, repeated_rows
 
 CHAIN = {"prior": 0.3, "learn": 0.2, "forget": 0.05}

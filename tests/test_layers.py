@@ -7,7 +7,19 @@ import pytest
 
 import eigm
 
-LAYERS = ["errors", "data", "inference", "core", "models", "api", "evaluation", "report", "cli"]
+LAYERS = [
+    "errors",
+    "data",
+    "inference",
+    "contract",
+    "scoring",
+    "fitting",
+    "results",
+    "models",
+    "evaluation",
+    "report",
+    "cli",
+]
 PACKAGE = Path(eigm.__file__).parent
 
 

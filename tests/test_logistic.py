@@ -11,8 +11,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 import eigm
-from eigm.core import problem
-from eigm.models import logistic_hessian
+from eigm.fitting import problem
+from eigm.models.logistic import hessian as logistic_hessian
 from tests.conftest import new_labels
 from tests.variants import sample_log
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from eigm.data.lanes import Lanes
-from eigm.models import mastery
+from eigm.models.tracing import mastery
 
 NAMES = ("prior", "learn", "forget", "unmastered", "mastered")
 LENGTHS = np.array([3, 1, 6, 2, 6, 4, 1, 5, 2])

@@ -9,7 +9,7 @@ import pytest
 
 import eigm
 from eigm.data.lanes import Lanes
-from eigm.models import mastery, mastery_scan
+from eigm.models.tracing import mastery, mastery_scan
 from tests.variants import sample_log
 
 CENTRES = {"prior": -1, "learn": -3, "forget": -4, "unmastered": -0.5, "mastered": 1.5}

@@ -12,9 +12,9 @@ from numpyro.infer.util import log_density
 from numpyro.optim import Adam
 
 import eigm
-from eigm.api.models import MODELS, model_class
-from eigm.core.density import Density
-from eigm.core.problem import Problem
+from eigm.fitting.bayes.density import Density
+from eigm.fitting.problem import Problem
+from eigm.models.registry import MODELS, model_class
 from tests.variants import VARIANTS, sample_log
 
 SAMPLED = {name: model_class(name) for name in MODELS} | VARIANTS

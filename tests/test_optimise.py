@@ -3,10 +3,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from eigm.inference.curvature import joint_spread
-from eigm.inference.directions import newton
-from eigm.inference.em import expectation_maximisation
-from eigm.inference.optimise import minimise, minimise_each
+from eigm.inference.search.curvature import joint_spread
+from eigm.inference.search.directions import newton
+from eigm.inference.search.em import expectation_maximisation
+from eigm.inference.search.optimise import minimise, minimise_each
 
 
 @pytest.fixture(autouse=True)

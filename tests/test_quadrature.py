@@ -10,7 +10,7 @@ from scipy import integrate, optimize, stats
 from scipy.special import expit, log_expit
 
 from eigm.inference import chebyshev, quadrature
-from eigm.inference.work import under_own_settings
+from eigm.inference.devices.work import under_own_settings
 
 
 def test_the_rule_has_a_standard_normals_moments():

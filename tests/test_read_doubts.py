@@ -8,7 +8,7 @@ import pytest
 
 import eigm
 from eigm import DataError
-from eigm.core.rows import numbers_in
+from eigm.contract.rows import numbers_in
 
 
 def read(text, **options):

@@ -9,11 +9,11 @@ import pytest
 from scipy.special import expit, logit
 
 import eigm
-from eigm.core import tracing
 from eigm.evaluation.metrics import score
 from eigm.inference import varying_slopes
 from eigm.inference.varying_slopes import Grouping, Regression
-from eigm.models.rich_kt_irt import training_signals
+from eigm.models.tracing.rich_kt_irt import training_signals
+from eigm.scoring import tracing
 from tests.conftest import new_labels
 from tests.test_conformance import fitted
 from tests.variants import sample_log

@@ -17,14 +17,14 @@ from scipy import special, stats
 
 import eigm
 from eigm.data.lanes import Lanes
-from eigm.inference import chains, metric
-from eigm.inference.chains import Chains, Target, thinned
-from eigm.inference.mixing import mixing
-from eigm.inference.nuts import NoUTurn
+from eigm.inference.mcmc import chains, metric
+from eigm.inference.mcmc.chains import Chains, Target, thinned
+from eigm.inference.mcmc.mixing import mixing
+from eigm.inference.mcmc.nuts import NoUTurn
 from eigm.inference.slice import Block, SliceKernel
-from eigm.models.mastery import Chains as MasteryChains
-from eigm.models.mastery import Logits
-from eigm.models.mastery_draws import draw_mastery
+from eigm.models.tracing.mastery import Chains as MasteryChains
+from eigm.models.tracing.mastery import Logits
+from eigm.models.tracing.mastery_draws import draw_mastery
 
 SHAPES = np.array([0.7, 2.0, 9.0])  # the logarithms of gamma variables lean to the left
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])

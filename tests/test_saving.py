@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import eigm
-from eigm.core import archive
-from eigm.core.settings import decode_setting, encode_setting
+from eigm.contract.settings import decode_setting, encode_setting
+from eigm.results import archive
 from tests.variants import sample_log
 
 

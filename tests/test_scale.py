@@ -18,12 +18,14 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import eigm
-from eigm.core import blocks, problem
 from eigm.data import labels, responses
 from eigm.data.processes import ALONE
 from eigm.data.simulate import growth
-from eigm.inference import sharding, threads
-from eigm.models import glmm, growth_curve, ranks
+from eigm.fitting import blocks, problem
+from eigm.inference.devices import sharding, threads
+from eigm.models.growth import curve as growth_curve
+from eigm.models.growth import ranks
+from eigm.models.mixed import glmm
 from tests.conftest import ROOT
 from tests.process_of_two import CASES, batch_of_logs, growth_log, mastery_log
 

@@ -9,10 +9,10 @@ from typer.testing import CliRunner
 
 import eigm
 from eigm.cli.main import app
-from eigm.core import tracing
 from eigm.data.columns import coded
 from eigm.data.read.files import pieces
 from eigm.data.write import streaming
+from eigm.scoring import tracing
 from tests.conftest import repeated_rows
 from tests.test_conformance import fitted
 from tests.variants import sample_log

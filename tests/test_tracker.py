@@ -16,9 +16,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import eigm
-from eigm.api.load import load_fit
-from eigm.api.models import MODELS
-from eigm.core import slots, steps
+from eigm.models.load import load_fit
+from eigm.models.registry import MODELS
+from eigm.scoring import live_step as steps
+from eigm.scoring import slots
 from tests.conftest import new_labels
 from tests.test_conformance import fitted
 from tests.variants import VARIANTS, sample_log

@@ -3,7 +3,7 @@
 import warnings
 
 import eigm
-from eigm.api.models import model_class
+from benchmarks.sides.released import model_class
 
 warnings.simplefilter("ignore", eigm.BoundaryWarning)
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from eigm.data.read.pipeline import read
+from eigm import read
 
 FOLDER = tempfile.TemporaryDirectory()
 

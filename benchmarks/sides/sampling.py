@@ -2,7 +2,7 @@
 
 import time
 
-from eigm.api.models import model_class
+from benchmarks.sides.released import model_class
 from eigm.inference.methods import METHODS
 
 

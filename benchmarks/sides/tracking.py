@@ -3,7 +3,7 @@
 import numpy as np
 
 from benchmarks.sides.calls import time_each
-from eigm.api.models import model_class
+from benchmarks.sides.released import model_class
 
 
 def update(frame, model, percentile=50, crowd=0, earlier=0):

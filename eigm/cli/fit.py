@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from eigm.api.models import MODELS, model_class
 from eigm.cli.arguments import Device, Files, Seed
 from eigm.cli.options import reads_a_log, say
 from eigm.cli.outputs import check_output
 from eigm.cli.settings import parse_settings
+from eigm.models.registry import MODELS, model_class
 
 INDEX = "groups.csv"
 
@@ -49,7 +49,7 @@ def fit(
         raise ValueError(
             f"with --group, the output is a new or empty folder within an existing one, not {output}"
         )
-    from eigm.inference.devices import computing_on
+    from eigm.inference.devices.choice import computing_on
 
     kind = model_class(model)
     chosen = kind(**parse_settings(kind, settings or []))
@@ -59,7 +59,7 @@ def fit(
             fitted.save(output)
             say(f"{fitted!r}\nsaved to {output}")
         else:
-            from eigm.api.batches import fit_many
+            from eigm.models.batches import fit_many
 
             _save_groups(
                 fit_many(chosen, read(files, group=group), method, group=group, seed=seed, dtype=dtype),

@@ -38,7 +38,7 @@ def summary(
     model: Annotated[Path, typer.Argument(help="A fit saved by `eigm fit`.", show_default=False)],
 ) -> None:
     """Show a saved fit's estimates."""
-    from eigm.api.load import load_fit
+    from eigm.models.load import load_fit
 
     print(load_fit(model).summary())
 

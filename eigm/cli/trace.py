@@ -27,8 +27,8 @@ def trace(
     read: Any,
 ) -> None:
     """Write each answer with its prediction and the learner's state after it."""
-    from eigm.api.load import load_fit
-    from eigm.inference.devices import computing_on
+    from eigm.inference.devices.choice import computing_on
+    from eigm.models.load import load_fit
 
     check_output(output, [model, *files, *(history or [])], "trace")
     chosen = computing_on(device)  # an absent GPU is refused before a long read
@@ -43,10 +43,10 @@ def trace(
 
 
 def _write_as_traced(fitted: Any, log: Any, earlier: Any, smooth: bool, output: Path | None) -> None:
-    from eigm.core.tracing import each_block
     from eigm.data.write.streaming import rows_with_results
     from eigm.data.write.tables import write_parts
     from eigm.inference import progress
+    from eigm.scoring.tracing import each_block
 
     whole = fitted.with_history(log, earlier)
     blocks = each_block(partial(fitted.trace_answers, smooth=smooth), whole)

@@ -9,7 +9,6 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from eigm.core.fit import Fit
 from eigm.data.columns import cells
 from eigm.data.read.pipeline import Source, read
 from eigm.data.responses import Responses
@@ -26,8 +25,9 @@ from eigm.evaluation.trials import (
     row_order,
     run_trial,
 )
-from eigm.inference.devices import computing_on
+from eigm.inference.devices.choice import computing_on
 from eigm.inference.progress import showing
+from eigm.results.fit import Fit
 
 RANKINGS = ("log_loss", "auc", "rmse")
 HELD_OUT = {"time": "each learner's last answers", "tail": "the end of each learner-skill sequence"}

@@ -9,7 +9,6 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from eigm.core.fit import Fit
 from eigm.data.columns import cells
 from eigm.data.read.options import Options
 from eigm.data.read.pipeline import Source, read, read_with
@@ -18,8 +17,9 @@ from eigm.data.roles import ROLES
 from eigm.errors import DataError
 from eigm.evaluation.metrics import ability_errors
 from eigm.evaluation.trials import Entries, Split, fit_all, fit_quietly, named_entries
-from eigm.models.elo import Elo
-from eigm.models.elo_growth import EloGrowth
+from eigm.models.growth.elo_growth import EloGrowth
+from eigm.models.ratings.elo import Elo
+from eigm.results.fit import Fit
 
 PAPER_STEPS = tuple(step / 10 for step in range(1, 16))
 

@@ -11,15 +11,15 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from eigm.api.batches import Job, fit_each
-from eigm.api.models import MODELS, model_class
-from eigm.core.fit import Fit
-from eigm.core.model import Model
 from eigm.data.labels import Labels
 from eigm.data.read.pipeline import read
 from eigm.data.responses import Responses
 from eigm.errors import DataError, listed
 from eigm.inference.methods import METHODS, Method, as_method
+from eigm.models.batches import Job, fit_each
+from eigm.models.model import Model
+from eigm.models.registry import MODELS, model_class
+from eigm.results.fit import Fit
 
 Entry: TypeAlias = Model | str | tuple[Model | str, str | Method]
 Entries: TypeAlias = Mapping[str, Entry] | Iterable[Entry] | Model

@@ -12,11 +12,11 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import Mesh
 
-from eigm.inference.compiled import entry_point
-from eigm.inference.directions import newton
+from eigm.inference.devices.compiled import entry_point
+from eigm.inference.devices.sharding import add_blocks
 from eigm.inference.logistic import log_bernoulli
-from eigm.inference.optimise import follow
-from eigm.inference.sharding import add_blocks
+from eigm.inference.search.directions import newton
+from eigm.inference.search.optimise import follow
 
 KERNEL_REACH = 5.3  # bandwidths; beyond it a weight is below 1e-6
 CHUNK = 1024  # observations summed in one step: enough to hide its overhead, few enough to stay in the cache

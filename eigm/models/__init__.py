@@ -1,1 +1,1 @@
-"""One file a model."""
+"""The public `Model`, what several models share, and a folder for each family."""

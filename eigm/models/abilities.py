@@ -6,13 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from eigm.core.effects import WithEffects
-from eigm.core.params import Normal, Param, Values
-from eigm.core.rows import Row
-from eigm.core.tracing import Block, State
+from eigm.contract.effects import WithEffects
+from eigm.contract.params import Normal, Param, Values
+from eigm.contract.rows import Row
 from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses
 from eigm.models import items
+from eigm.scoring.tracing import Block, State
 
 GRID_NODES = 96
 GRID_REACH = 5.5  # in standard deviations

@@ -11,9 +11,9 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from eigm.core.rows import labels_in
-from eigm.core.tracing import State
+from eigm.contract.rows import labels_in
 from eigm.data.responses import Responses, stable_order
+from eigm.scoring.tracing import State
 
 COUNTS = ("attempts", "successes", "failures")
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.special import logit
 
-from eigm.core.params import Normal, Param, Pooled, Values
-from eigm.core.rows import Context, Input, Row, encode
+from eigm.contract.params import Normal, Param, Pooled, Values
+from eigm.contract.rows import Context, Input, Row, encode
 from eigm.data.labels import Labels
 from eigm.data.responses import Responses
 

@@ -10,14 +10,14 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from eigm.api.models import model_class
-from eigm.core.fit import Fit
-from eigm.core.uncertainty import Z_95
 from eigm.data.responses import Responses
 from eigm.errors import DataError
 from eigm.evaluation import diagnostics
 from eigm.evaluation.trials import fit_quietly
+from eigm.fitting.uncertainty import Z_95
 from eigm.models.items import known
+from eigm.models.registry import model_class
+from eigm.results.fit import Fit
 
 FEWEST_LEARNERS = 5  # behind a verdict on a skill
 ALREADY_KNOWN = 0.85  # the share right from the start that leaves little to learn

@@ -10,7 +10,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
-from eigm.core.fit import Fit
 from eigm.data.columns import cells
 from eigm.data.labels import label_text, skill_text
 from eigm.data.read.pipeline import Source, read
@@ -19,9 +18,10 @@ from eigm.errors import DataError, listed
 from eigm.evaluation import diagnostics
 from eigm.evaluation.comparison import Comparison
 from eigm.evaluation.metrics import calibration_curve
-from eigm.inference.work import under_own_settings
-from eigm.models.elo_growth import EloGrowth
+from eigm.inference.devices.work import under_own_settings
+from eigm.models.growth.elo_growth import EloGrowth
 from eigm.report.style import BLUE, GREY, PLAIN, RED, axis, label, legend, lines, name_rows
+from eigm.results.fit import Fit
 
 ABILITY = "Ability (logits)"
 ABILITY_RMSE = "RMSE of ability (logits)"

@@ -1,1 +1,0 @@
-"""The table of models, and what needs it."""

@@ -1,0 +1,1 @@
+"""What a model states. Nothing here fits or scores."""

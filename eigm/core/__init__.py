@@ -1,1 +1,0 @@
-"""What all models share: the contract, estimation, tracing and the saved format."""

@@ -1,0 +1,1 @@
+"""From a model and a log to estimates: prepare, solve, label."""

@@ -1,0 +1,1 @@
+"""A model's posterior, for the samplers."""

@@ -1,0 +1,1 @@
+"""Samplers. Each sees a log density and nothing else."""

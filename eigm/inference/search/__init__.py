@@ -1,0 +1,1 @@
+"""Minimisation, EM, and the curvature at an optimum."""

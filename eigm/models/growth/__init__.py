@@ -1,0 +1,1 @@
+"""The Elo-informed growth model."""

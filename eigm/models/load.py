@@ -1,0 +1,44 @@
+"""Opening what was saved."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from eigm.errors import DataError
+from eigm.models.registry import model_class
+from eigm.results import archive
+from eigm.results.fit import Fit
+from eigm.results.tracker import Tracker
+
+
+def load(path: str | os.PathLike[str]) -> Any:
+    """Open the `Fit` or the `Tracker` that its `save` wrote. No code in the file is run."""
+    kind, content, arrays = archive.read(path)
+    with _usable(path):
+        fit = _fit(kind, content, arrays)
+        if kind == "fit":
+            return fit
+        return Tracker.from_saved(fit, content, arrays)
+
+
+def load_fit(path: str | os.PathLike[str]) -> Fit:
+    """Open a saved fit, or the fit of a saved tracker."""
+    saved = archive.read(path)
+    with _usable(path):
+        return _fit(*saved)
+
+
+def _fit(kind: str, content: Any, arrays: Any) -> Fit:
+    own = content if kind == "fit" else content["fit"]
+    return Fit.from_saved(model_class(own["model"]), own, arrays)
+
+
+@contextmanager
+def _usable(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise DataError(
+            f"{path} holds a model that this eigm cannot use, perhaps a newer one's: {error}"
+        ) from error

@@ -1,0 +1,238 @@
+"""The Hessian of a sparse logistic model, which makes its fit quick and gives its standard errors.
+
+Counts of successes and attempts move together, and so do a skill and its items. A plain quasi-Newton search
+takes hundreds of steps to learn that, and an error that takes one table given the others is far too small.
+The items (or the learners) touch only the few other weights, so they are eliminated and the rest is dense.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import linalg, sparse
+
+from eigm.contract.params import Normal, Pooled, Values
+from eigm.data.lanes import pad, round_up
+from eigm.fitting.point import placed
+from eigm.fitting.problem import Problem
+from eigm.inference.devices.compiled import entry_point
+from eigm.inference.devices.sharding import put
+from eigm.inference.devices.work import work
+from eigm.inference.methods import PointEstimate
+from eigm.inference.search.optimise import Start, minimise
+
+MOST_DENSE = 4000  # with more weights than this besides the items, the general methods take over
+ROWS_AT_ONCE = 2048
+
+
+class Root(NamedTuple):
+    """A square root of an inverse Hessian, as a map from independent coordinates `z` to `x`.
+
+    `x[dense] = root @ z[dense]`. Any other entry is `scale * z` less `lean @ x[dense]`.
+    """
+
+    dense: np.ndarray
+    root: np.ndarray
+    scale: np.ndarray  # [size], 0 for the dense entries
+    lean: Any  # sparse, [size, dense]
+
+    @classmethod
+    def of(cls, hessian: Any, is_dense: np.ndarray) -> Root:
+        dense = np.flatnonzero(is_dense)
+        inverse = np.where(is_dense, 0, 1 / hessian.diagonal())
+        columns = hessian[:, dense]
+        lean = sparse.diags_array(inverse) @ columns
+        schur = (columns[dense] - columns.T @ lean).toarray()
+        schur[np.diag_indices_from(schur)] += 1e-10 * hessian.diagonal()[dense]  # for what rounding took
+        root = linalg.lapack.dtrtri(linalg.cholesky(schur, check_finite=False))[0] if len(dense) else schur
+        return cls(dense, root, np.sqrt(inverse), lean.tocsr())
+
+    def variances(self) -> np.ndarray:
+        variance = self.scale**2
+        for first in range(0, len(variance), ROWS_AT_ONCE):
+            moved = self.lean[first : first + ROWS_AT_ONCE] @ self.root
+            variance[first : first + ROWS_AT_ONCE] += np.einsum("ij,ij->i", moved, moved)
+        variance[self.dense] = np.einsum("ij,ij->i", self.root, self.root)
+        return variance
+
+
+def search(problem: Problem, method: PointEstimate) -> Start | None:
+    """The problem's best `x`, sought in coordinates in which the Hessian at the start is the identity."""
+    size = len(problem.longest_moves())
+    if method.optimizer is not None or _is_dense(problem, size).sum() > MOST_DENSE:
+        return None
+    on_device = placed(problem)
+    hessian, _, values = _hessian(problem, on_device, np.zeros(size), least=0.1)
+    stretch = _stretch(problem, values, size)
+    found = Root.of(stretch.T @ hessian @ stretch, _is_dense(problem, size))
+    lean, room = found.lean.tocoo(), round_up(len(found.dense))
+    mapping = {
+        "dense": pad(found.dense, room),
+        "root": np.pad(found.root, (0, room - len(found.dense))),
+        "scale": found.scale,
+        "lean": [pad(part, round_up(lean.nnz)) for part in (*lean.coords, lean.data)],
+    }
+    data = on_device, mapping if work().batch else put(mapping, on_device.mesh)
+    limit = np.full(size, np.sqrt(problem.blocks["answers"]["y"].size))
+    z = minimise(_loss, data, np.zeros(size), limit, method.tolerance, method.max_steps).x
+    return Start(np.asarray(_map_back(z, data[1])))
+
+
+def _mapped(z: jax.Array, mapping: Any) -> jax.Array:
+    dense, (row, column, lean) = mapping["root"] @ z[mapping["dense"]], mapping["lean"]
+    return (mapping["scale"] * z).at[mapping["dense"]].add(dense).at[row].add(-lean * dense[column])
+
+
+_map_back = entry_point(_mapped)
+
+
+def _loss(z: jax.Array, data: Any) -> jax.Array:
+    return data[0].loss(_mapped(z, data[1]))
+
+
+def variances(problem: Problem, on_device: Problem, x: np.ndarray) -> Values | None:
+    """Each value's variance, allowing for all the others."""
+    if _is_dense(problem, len(x)).sum() > MOST_DENSE:
+        return None
+    hessian, free, values = _hessian(problem, on_device, x, least=1e-7)
+    variance = free * Root.of(hessian, _is_dense(problem, len(free))).variances()
+    at = problem.coordinates
+    found = {name: variance[at[name]] for name in problem.params}
+    spreads = {f"{name}_sd": at[name][problem.params[name].free] for name in _pooled(problem)}
+    if problem.has_effects:
+        spreads["sd"] = _units(problem)[problem.blocks["learner"] > 0]
+    for name, members in spreads.items():
+        # Fisher's information about a spread's logarithm comes from how reliable its members are.
+        param, square = problem.params[name], max(values[name] ** 2, 1e-16)
+        information = 2 * np.sum((1 - variance[members] / square) ** 2) + _precision(param.prior, 1e-7)
+        found[name] = param.free * square / information
+    return found
+
+
+def _pooled(problem: Problem) -> list[str]:
+    return [name for name, param in problem.params.items() if isinstance(param.prior, Pooled)]
+
+
+def _units(problem: Problem) -> np.ndarray:
+    """Where a variational `x` holds the abilities, `[blocks, units]`."""
+    learners = problem.blocks["learner"]
+    first = sum(param.value.size for param in problem.params.values())
+    return first + 2 * np.arange(learners.size).reshape(learners.shape)
+
+
+def _is_dense(problem: Problem, size: int) -> np.ndarray:
+    dense = np.zeros(size, bool)
+    for name, param in problem.params.items():
+        dense[problem.coordinates[name]] = param.free & (param.dim != "item")
+    return dense
+
+
+def _precision(prior: Any, least: float) -> Any:
+    if isinstance(prior, Normal):
+        return prior.scale**-2.0
+    variance = getattr(prior, "variance", np.inf)  # a NumPyro distribution counts as a normal one
+    return np.fmax(1 / np.asarray(variance), least)
+
+
+@entry_point
+def _weights(problem: Problem, x: jax.Array) -> tuple[Values, jax.Array]:
+    """The values at `x`, and each answer's curvature `[blocks, answers]`."""
+    values = problem.values_and_prior(x)[0]
+    placement = problem.place(x) if problem.variational else problem.placement
+    effects = None if placement is None else placement.centre
+    p = jax.nn.sigmoid(jax.vmap(problem.model.logits, (None, 0, 0))(values, effects, problem.blocks))
+    curvature = p * (1 - p) / problem.constants.get("dispersion", 1)
+    return values, jnp.where(problem.blocks["answers"]["learner"] > 0, curvature, 0)
+
+
+def _hessian(
+    problem: Problem, on_device: Problem, x: np.ndarray, least: float
+) -> tuple[Any, np.ndarray, Values]:
+    """The negative log posterior's Hessian in the unconstrained numbers, which of them are free, and the values.
+
+    `least` is the curvature given to a number without a prior.
+    """
+    values, weights = jax.device_get(_weights(on_device, x))
+    at, units = problem.coordinates, _units(problem)
+    size = units.max() + 2 if problem.has_effects else len(x)
+    free, precision = np.zeros(size), np.ones(size)
+    offsets = sparse.eye_array(size, format="csr")  # each number less the mean that it is pooled around
+    for name, param in problem.params.items():
+        free[at[name]] = param.free
+        if isinstance(param.prior, Pooled):
+            precision[at[name]] = np.where(param.free, values[f"{name}_sd"] ** -2, 1)
+            offsets -= _toward_mean(problem, name, param.free * 1.0, size)
+        elif param.link == "real":
+            precision[at[name]] = np.where(param.free, _precision(param.prior, least), 1)
+        else:
+            precision[at[name]] = problem.params.precision[at[name]]
+    if problem.has_effects:
+        free[units], precision[units] = 1, max(values["sd"], 1e-8) ** -2
+    only_free = sparse.diags_array(free)
+    information = sum(design.T.tocsr() @ design for design in _designs(problem, np.sqrt(weights), size))
+    hessian = only_free @ information @ only_free + offsets.T @ sparse.diags_array(precision) @ offsets
+    return hessian.tocsr(), free, values
+
+
+def _toward_mean(problem: Problem, name: str, entries: np.ndarray, size: int) -> Any:
+    """A matrix with `entries` in a pooled parameter's rows and its mean's column, if it has a mean."""
+    at = problem.coordinates
+    if f"{name}_mean" not in at:
+        return sparse.csr_array((size, size))
+    return sparse.csr_array((entries, (at[name], np.full(len(entries), at[f"{name}_mean"]))), (size, size))
+
+
+def _stretch(problem: Problem, values: Values, size: int) -> Any:
+    """The derivative of the unconstrained numbers by the whitened ones, as `unwhiten` defines them."""
+    at, step, through_means = problem.coordinates, np.ones(size), sparse.eye_array(size, format="csr")
+    for name, param in problem.params.items():
+        if isinstance(param.prior, Pooled):
+            shrink = 1 / (1 + param.information * values[f"{name}_sd"] ** 2)
+            step[at[name]] = np.where(param.free, values[f"{name}_sd"] * np.sqrt(shrink), 1)
+            through_means += _toward_mean(problem, name, param.free * shrink, size)
+        else:
+            step[at[name]] = problem.params.precision[at[name]] ** -0.5
+    if problem.has_effects:
+        step[_units(problem)] = (problem.blocks["information"] + max(values["sd"], 1e-8) ** -2) ** -0.5
+    return through_means @ sparse.diags_array(step)
+
+
+def _designs(problem: Problem, scale: np.ndarray, size: int) -> Iterator[Any]:
+    """Each block's design matrix `[answers, size]`, with its rows multiplied by `scale`."""
+    at = problem.coordinates
+
+    def of_skills(pairs: Any) -> list[tuple[Any, Any]]:
+        factors = {"skill_difficulty": -1.0} | pairs["counts"]
+        return [(at[name][pairs["skill"]], factor) for name, factor in factors.items()]
+
+    def matrix(terms: list[tuple[Any, Any]], scale: np.ndarray, starts: np.ndarray) -> Any:
+        columns, entries = np.empty((len(scale), len(terms)), np.int32), np.empty((len(scale), len(terms)))
+        for k, (column, factor) in enumerate(terms):
+            columns[:, k], entries[:, k] = column, factor * scale
+        built = sparse.csr_array(
+            (entries.ravel(), columns.ravel(), starts * len(terms)), (len(starts) - 1, size)
+        )
+        built.eliminate_zeros()
+        return built
+
+    for number, units in enumerate(_units(problem)):
+        block = jax.tree.map(lambda leaf, number=number: leaf[number], problem.blocks)
+        answers, further = block["answers"], block["further"]
+        row, starts = answers["row"], np.arange(len(answers["y"]) + 1, dtype=np.int32)
+        terms = of_skills(answers["first"]) + [(at[name], row[name]) for name in problem.model.features]
+        if "intercept" in at:
+            terms.append((at["intercept"], 1.0))
+        if "item" in row:
+            terms.append((at["difficulty"][row["item"]], -1.0 * np.isnan(row.get("difficulty", np.nan))))
+        if problem.has_effects:
+            terms.append((units[answers["learner"] - 1], 1.0))
+        design = matrix(terms, scale[number], starts)
+        if further["answer"].any():
+            further = jax.tree.map(lambda leaf, real=further["answer"] > 0: leaf[real], further)
+            answer = further["answer"] - 1
+            design += matrix(of_skills(further), scale[number, answer], np.searchsorted(answer, starts))
+        yield design

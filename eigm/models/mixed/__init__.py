@@ -1,0 +1,1 @@
+"""A curve for the group, and each learner's deviation from it."""

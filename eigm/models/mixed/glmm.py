@@ -1,0 +1,351 @@
+"""The generalised linear mixed model (Sigfrid et al., section 3.1.6)."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from eigm.contract.effects import WithEffects
+from eigm.contract.params import Link, Normal, Param, Values
+from eigm.contract.rows import Context, Input, Row, encode
+from eigm.data.lanes import pad
+from eigm.data.responses import Responses
+from eigm.fitting.blocks import sum_over_parts
+from eigm.fitting.point import boundary_warning
+from eigm.fitting.uncertainty import ALWAYS_JOINT
+from eigm.inference import chebyshev, quadrature
+from eigm.inference.logistic import log_bernoulli
+from eigm.inference.methods import ML, Method, PointEstimate
+from eigm.models.dispersion import LEAST_DISPERSION, estimate_dispersion
+from eigm.models.mixed.clock import (
+    TIME,
+    level_at,
+    level_constants,
+    level_in,
+    levels_of,
+    padded_like_labels,
+    with_counts,
+)
+from eigm.models.mixed.glmm_likelihood import Answers, columns_of, without_spare_columns
+from eigm.models.model import Model, numbered_learners
+from eigm.models.ratings.elo import NEEDS_DIFFICULTIES
+from eigm.results.fit import Fit
+from eigm.scoring.tracing import BLOCK_ANSWERS, Block, State
+
+FEWEST_ANSWERS = 10  # a level with fewer is thin, and shares its mean with the next ones ...
+SHARED_ANSWERS = 50  # ... until they hold this many
+MOST_COUPLED = 2000  # levels; the full Hessian of more would cost more than the fit
+MOST_NODES = 100
+SINGULAR = 0.01
+SCORING_NODES = {1: 64, 2: 32}  # along each axis, by the number of effects
+FARTHEST_LOGIT = 30.0
+VARIANCE_OF_ANSWER = 0.2  # p (1 - p), roughly
+
+
+@dataclass(frozen=True, repr=False)
+class GLMM(WithEffects, Model):
+    """`p = sigmoid(mean[t] + u - difficulty)`, where each learner's `u` is normal and is integrated out.
+
+    Attributes:
+        trend: "factor" gives each iteration its own mean, and "linear" puts the means on a line.
+        slope: Whether each learner also has a slope, correlated with `u`.
+        clock: "iteration", or "time" to put the `time` column in its place.
+        nodes: Of the adaptive Gauss-Hermite rule, for each effect. 1 is Laplace's approximation.
+        scoring: "mode" adds the mode of `u` given the learner's answers so far, and "fixed" is the mean alone.
+        sd: The spread of `u`.
+        dispersion: Divides each answer's log-likelihood. `None` estimates it, as 1 without partial credit.
+    """
+
+    trend: Literal["factor", "linear"] = "factor"
+    slope: bool = False
+    clock: Literal["iteration", "time"] = "iteration"
+    nodes: int = 1
+    scoring: Literal["mode", "fixed"] = "mode"
+    sd: float | None = None
+    dispersion: float | None = None
+
+    name = "glmm"
+    methods = ("map", "ml", "nuts", "slice")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_one_of("trend", "factor", "linear")
+        self.require_one_of("slope", False, True)
+        self.require_one_of("clock", "iteration", "time")
+        self.require_one_of("scoring", "mode", "fixed")
+        self.require("nodes", 1, MOST_NODES)
+        if not isinstance(self.nodes, numbers.Integral):
+            raise ValueError(f"nodes must be a whole number, not {self.nodes!r}")
+        self.require("sd", least=0)
+        self.require("dispersion", LEAST_DISPERSION, 1)
+
+    @property
+    def effect_dim(self) -> int:  # type: ignore[override]
+        return 2 if self.slope else 1
+
+    # The log.
+
+    def prepare(self, log: Responses) -> Context:
+        facts = {"difficulties": log.difficulty is not None or log.item is not None}
+        if self.clock == "time":
+            time = encode(log, {"time": TIME}, Context())["time"]
+            levels, last = levels_of(log, time), log.processes.max(time.max())
+            counts = log.processes.sum(np.bincount(level_at(levels, time), minlength=len(levels)))
+        else:
+            last = log.processes.max(log.lengths.max())
+            by_length = log.processes.sum(np.bincount(log.lengths, minlength=last + 1))
+            levels, counts = np.arange(1, last + 1), np.cumsum(by_length[:0:-1])[::-1]
+        if self.trend == "factor" and self.priors != "flat":
+            begins = _without_thin_levels(counts, min(FEWEST_ANSWERS, (log.total_learners + 1) // 2))
+            levels, counts = levels[begins], np.add.reduceat(counts, begins)
+        constants = level_constants(levels) | {
+            "span": np.array(float(last - levels[0]) or 1.0),
+            "dispersion": np.array(estimate_dispersion(self, log, scoring="mode")),
+            "curve_variance": padded_like_labels(np.zeros(len(levels))),
+        }
+        return Context({self.clock: pd.Index(levels)}, constants, facts | {"n": counts.tolist()})
+
+    def inputs(self, context: Context) -> dict[str, Input]:
+        needed = NEEDS_DIFFICULTIES if context.facts["difficulties"] else None
+        inputs = {"difficulty": Input("difficulty", "number", needed)}
+        return inputs | {"time": TIME} if self.clock == "time" else inputs
+
+    def _read(self, log: Responses, context: Context) -> tuple[np.ndarray, np.ndarray]:
+        """Each answer's clock and difficulty."""
+        rows = encode(log, self.inputs(context), context)
+        clock = rows["time"] if self.clock == "time" else log.iteration
+        return clock, rows["difficulty"] if context.facts["difficulties"] else np.nan_to_num(
+            rows["difficulty"]
+        )
+
+    def pack(self, log: Responses, context: Context) -> Block:
+        clock, difficulty = self._read(log, context)
+        levels, learner = context.labels[self.clock].to_numpy(), numbered_learners(log)
+        elapsed = (clock - levels[0]).astype(float)
+        by_answer = {"difficulty": difficulty}
+        if self.trend == "factor":
+            by_answer["level"] = level_at(levels, clock).astype(np.int32)
+        if self.trend == "linear" or self.slope:
+            by_answer["elapsed"] = elapsed
+        sums = np.stack([log.lengths, log.learner.counts(elapsed**2)], axis=1) if self.slope else log.lengths
+        information = pad(VARIANCE_OF_ANSWER / context.constants["dispersion"] * sums, len(learner))
+        return columns_of(log, by_answer) | {"learner": learner, "information": information}
+
+    trimmed = staticmethod(without_spare_columns)  # for the samplers
+
+    # The parameters and their priors.
+
+    def parameters(self, log: Responses, context: Context, flat: bool) -> dict[str, Param]:
+        levels, span = context.labels[self.clock].to_numpy(), float(context.constants["span"])
+        n = np.array(context.facts["n"])
+
+        def by_level(part: Responses) -> np.ndarray:
+            clock, difficulty = self._read(part, context)
+            level = level_at(levels, clock)
+            return np.array([np.bincount(level, each, len(n)) for each in (part.correct, difficulty)])
+
+        right, hardness = sum_over_parts(by_level, log, BLOCK_ANSWERS // 4)
+        share = (right.sum() + 0.5) / (n.sum() + 1)
+        weight = share * (1 - share) * 0.8 / float(context.constants["dispersion"])
+        rough = hardness / n + logit((right + 2 * share) / (n + 2))
+
+        elapsed = levels - levels[0]
+        centred = elapsed - n @ elapsed / n.sum()
+        rate = (n * centred) @ rough / ((n * centred) @ centred or 1)
+        line = n @ rough / n.sum() + rate * centred
+        # Of what a learner's answers say about the level, this much is left once `u` may differ.
+        between = log.processes.sum((weight * log.lengths / (1 + weight * log.lengths)).sum())
+        if self.trend == "factor":
+            separated = flat & ((right == 0) | (right == n))
+            params = {"mean": Param(rough, Normal(line, 2.5), weight * n, at_bound=separated, dim=self.clock)}
+        else:
+            within = weight * (n * centred) @ centred
+            params = {
+                "start": Param(line[0], Normal(line[0], 2.5), between),
+                "rate": Param(rate, Normal(0.0, 5 / span), within, free=len(levels) > 1),
+            }
+        params["sd"] = Param.unless_given(self.sd, 0.8, Normal(0.0, 1.0), between, link="positive")
+        if self.slope:
+            prior = Normal(-np.log(span), 1.0)
+            params["slope_sd"] = Param(0.8 / span, prior, between / 3, link="positive")
+            params["correlation"] = Param(
+                0.0, Normal(0.0, 1.0), between / 3, self.sd != 0, link="correlation"
+            )
+        return params
+
+    def _mean(self, values: Values, when: Row) -> Any:
+        if self.trend == "factor":
+            return values["mean"][when["level"]]
+        return values["start"] + values["rate"] * when["elapsed"]
+
+    def derive(self, values: Values) -> Values:
+        if self.trend == "factor":
+            return values
+        return values | {"mean": self._mean(values, {"elapsed": values["levels"] - values["levels"][0]})}
+
+    def reported(self, params: Mapping[str, Param]) -> dict[str, tuple[str | None, Link]]:
+        return super().reported(params) | {"mean": (self.clock, "real")}
+
+    # The likelihood.
+
+    def effect_root(self, values: Values) -> jax.Array:
+        sd = jnp.maximum(values["sd"], 1e-12)
+        if not self.slope:
+            return sd.reshape(1, 1)
+        slope_sd, correlation = values["slope_sd"], values["correlation"]
+        unshared = jnp.sqrt(jnp.maximum(1 - correlation**2, 1e-12))
+        return jnp.array([[sd, 0], [slope_sd * correlation, slope_sd * unshared]])
+
+    def answers(self, values: Values, block: Block) -> Answers:
+        mean = self._mean(values, block)
+        elapsed = block["elapsed"] if self.slope else None
+        weight = block["weight"] / values["dispersion"]
+        return Answers(mean - block["difficulty"], elapsed, block["y"], weight, block["unit"])
+
+    def log_likelihood(self, values: Values, effects: Any, block: Block) -> jax.Array:
+        return self.answers(values, block).log_likelihood(effects)
+
+    def log_likelihood_by(self, dim: str, values: Values, effects: Any, block: Block) -> jax.Array | None:
+        if self.trend != "factor" or dim != self.clock:
+            return None
+        terms = self.answers(values, block).terms(effects)
+        return jax.ops.segment_sum(terms.ravel(), block["level"].ravel(), len(values["mean"]))
+
+    def marginal(self, values: Values, block: Block) -> jax.Array:
+        units = len(block["learner"])
+        total = self.answers(values, block).marginal(self.effect_root(values), units, self.nodes)
+        return jnp.where(block["learner"] > 0, total, 0)
+
+    def new_learners(
+        self, values: Values, log: Responses, context: Context, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Each answer's chance of being right for learners newly drawn from the population."""
+        clock, difficulty = self._read(log, context)
+        levels, root = context.labels[self.clock].to_numpy(), np.asarray(self.effect_root(values))
+        mean = self._mean(values, {"level": level_at(levels, clock), "elapsed": clock - levels[0]})
+        u = (rng.normal(size=(len(log.learner), len(root))) @ root.T)[log.learner.codes]
+        return expit(mean + u[:, 0] + (u[:, 1] * (clock - levels[0]) if self.slope else 0) - difficulty)
+
+    # Fitting.
+
+    def estimate(self, log: Responses, method: Method, seed: int) -> Fit:
+        # Without priors no level shares its mean, so that the model is the one that other programs fit.
+        fitted = self._without_priors if isinstance(method, ML) else self
+        fit = with_counts(Model.estimate(fitted, log, method, seed), self.clock)
+        constants, curve = dict(fit.context.constants), fit.tables[self.clock]
+        if isinstance(method, PointEstimate):
+            # An error that all the means share is made up by the learner's own effect.
+            shared = fit.tables[""]["sd"] ** 2 / log.total_learners
+            constants["curve_variance"] = padded_like_labels(np.maximum(curve["mean_se"] ** 2 - shared, 0))
+            if fitted.priors == "flat":
+                fit = replace(fit, warnings=boundary_warning(self._singular(fit)) | dict(fit.warnings))
+        return replace(fit, model=self, context=replace(fit.context, constants=constants))
+
+    @cached_property
+    def _without_priors(self) -> GLMM:
+        return replace(self, priors="flat")
+
+    def _singular(self, fit: Fit) -> list[str]:
+        """The covariance's estimates at a bound. The likelihood is so flat there that a search stops short."""
+        found, span = fit.tables[""], fit.context.constants["span"]
+        gaps = {"sd": found["sd"]} if self.sd is None else {}
+        if self.slope:
+            gaps |= {"slope_sd": found["slope_sd"] * span, "correlation": 1 - np.abs(found["correlation"])}
+        return [name for name, gap in gaps.items() if gap[0] < SINGULAR]
+
+    def coupled(self, context: Context) -> str | None:
+        # `coupling` leaves out how the nodes move, which matters most for short sequences. Those have few levels.
+        count = len(context.labels[self.clock])
+        return "mean" if self.trend == "factor" and ALWAYS_JOINT - 3 < count <= MOST_COUPLED else None
+
+    def coupling(self, values: Values, block: Block) -> jax.Array:
+        answers, units = self.answers(values, block), len(block["learner"])
+        return answers.coupling(self.effect_root(values), units, block["level"], len(values["mean"]))
+
+    def shared_variance(self, values: Values, log: Responses) -> Values:
+        return {"mean": values["sd"] ** 2 / log.total_learners}
+
+    # Scoring. The log-likelihood of a learner's answers is held on a grid of `u`, or with a slope on a grid of
+    # the learner's deviations at the two ends of the curve. `z` is the mode of the standardised effects.
+
+    def begin(self, values: Values, row: Row) -> State:
+        dim = self.effect_dim
+        learner = {"count": jnp.zeros((), int), "z": jnp.zeros(dim), "spread": jnp.eye(dim)}
+        if self.scoring == "mode":
+            learner["heights"] = jnp.zeros((SCORING_NODES[dim],) * dim)
+        return {"learner": learner}
+
+    def predict(self, values: Values, state: State, row: Row) -> Row:
+        learner = state["learner"]
+        mean, _, shares = self._at(values, row, learner["count"] + 1)
+        ability = mean + shares @ self._ends(values) @ learner["z"]
+        gap = jnp.clip(ability - jnp.nan_to_num(row["difficulty"]), -FARTHEST_LOGIT, FARTHEST_LOGIT)
+        return {"p_correct": jax.nn.sigmoid(gap)}
+
+    def update(self, values: Values, state: State, row: Row, y: jax.Array) -> State:
+        learner = state["learner"] | {"count": state["learner"]["count"] + 1}
+        if self.scoring == "fixed":
+            return {"learner": learner}
+        mean, _, shares = self._at(values, row, learner["count"])
+        ends = self._ends(values)
+        reach = 6 + 2.5 * jnp.sqrt((ends**2).sum(axis=1))
+        grid = chebyshev.linear(shares * reach, len(learner["heights"]))
+        term = log_bernoulli(mean - jnp.nan_to_num(row["difficulty"]) + grid, y)
+        heights, to_grid = learner["heights"] + term / values["dispersion"], ends / reach[:, None]
+
+        def derivatives(z: jax.Array) -> tuple[jax.Array, jax.Array]:
+            slope, curvature = chebyshev.slope_and_curvature(heights, to_grid @ z[0])
+            return (slope @ to_grid - z[0])[None], (to_grid.T @ curvature @ to_grid + jnp.eye(len(ends)))[
+                None
+            ]
+
+        z = quadrature.find_modes(derivatives, learner["z"][None])
+        z /= jnp.maximum(1, jnp.abs(to_grid @ z[0]).max())  # the grid says nothing beyond its edge
+        spread = quadrature.covariance_root(derivatives(z)[1])[0]
+        return {"learner": learner | {"heights": heights, "z": z[0], "spread": spread}}
+
+    def describe(self, values: Values, state: State, row: Row) -> Row:
+        learner = state["learner"]
+        mean, variance, shares = self._at(values, row, jnp.maximum(learner["count"], 1))
+        loading = shares @ self._ends(values)
+        variance += ((loading @ learner["spread"]) ** 2).sum()
+        return {"ability": mean + loading @ learner["z"], "ability_sd": jnp.sqrt(variance)}
+
+    def _at(self, values: Values, row: Row, iteration: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The curve's mean and variance at a row, and each end's share in the learner's deviation there."""
+        clock = row["time"] if self.clock == "time" else iteration
+        level = level_in(values, clock)
+        elapsed = clock - values["levels"][0]
+        mean = self._mean(values, {"level": level, "elapsed": elapsed})
+        # A learner's own slope is followed for one more span, beyond which the grid could not resolve it.
+        late = jnp.clip(elapsed / values["span"], -1, 2)
+        return (
+            mean,
+            values["curve_variance"][level],
+            jnp.stack([1 - late, late]) if self.slope else jnp.ones(1),
+        )
+
+    def _ends(self, values: Values) -> jax.Array:
+        """The matrix from standardised effects to the deviations at the ends of the curve."""
+        root = self.effect_root(values)
+        return jnp.stack([root[0], root[0] + values["span"] * root[1]]) if self.slope else root
+
+
+def _without_thin_levels(counts: np.ndarray, fewest: int) -> np.ndarray:
+    """The levels that begin a mean of their own. A last run that stays thin joins the mean before it."""
+    begins, wanted = [], 0
+    for level, count in enumerate(counts.tolist()):
+        if wanted <= 0:
+            begins.append(level)
+            wanted = SHARED_ANSWERS if count < fewest else 0
+        wanted -= count
+    return np.array(begins[:-1] if wanted > 0 and len(begins) > 1 else begins)

@@ -1,0 +1,1 @@
+"""Knowledge tracing, alone and with item response theory."""

@@ -1,0 +1,153 @@
+"""FAST's features (Gonzalez-Brenes et al.): linear terms on the logits of knowledge tracing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+
+from eigm.contract.params import Normal, Param, Values
+from eigm.contract.rows import Context, Input, Row, encode, has_column, labels_in, numbers_in
+from eigm.data.responses import Responses
+from eigm.data.roles import LABEL_ROLES, plain
+from eigm.errors import DataError, listed
+from eigm.models import history
+
+LOGITS = ("emission", "learn", "forget", "prior")
+MISSING = "the model uses it as a feature"
+
+Features = tuple[tuple[str, tuple[str, ...]], ...]
+
+
+def normalise(features: Any) -> Features:
+    """A `features=` setting in a form that can be hashed."""
+    try:
+        given = dict(features or ())
+        names = {logit: [each] if isinstance(each, str) else list(each) for logit, each in given.items()}
+        usable = names.keys() <= set(LOGITS) and all(
+            isinstance(n, str) for each in names.values() for n in each
+        )
+    except (TypeError, ValueError):
+        usable = False
+    if not usable:
+        raise ValueError(f"features maps any of {listed(LOGITS)} to a list of columns, not {features!r}")
+    return tuple((logit, tuple(dict.fromkeys(names[logit]))) for logit in LOGITS if names.get(logit))
+
+
+def _terms(features: Features) -> Iterator[tuple[str, str]]:
+    return ((logit, name) for logit, names in features for name in names)
+
+
+def history_names(features: Features) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for _, name in _terms(features) if name in history.FEATURES))
+
+
+def _column(name: str) -> str:
+    """`C(column)` takes a column of numbers as categories."""
+    return found[1] if (found := re.fullmatch(r"C\((.+)\)", name)) else name
+
+
+def _numbers(log: Responses, name: str) -> np.ndarray | None:
+    """A feature's values, or `None` if it is categorical."""
+    if name in history.FEATURES:
+        if has_column(log, name):
+            raise DataError(f"{name!r} is both a history feature and a column of the log; rename the column")
+        return history.columns(log, (name,))[name]
+    if plain(_column(name)) in {"correct", plain(log.roles.get("correct", "correct"))}:
+        raise DataError(
+            f"{name!r} is the outcome itself; as a feature it would show each prediction its answer"
+        )
+    column = log.column(_column(name)) if name not in LABEL_ROLES else None
+    if column is None or name != _column(name) or isinstance(column.dtype, pd.CategoricalDtype):
+        return None
+    try:
+        return numbers_in(log, name)
+    except DataError as error:
+        if pd.to_numeric(column.drop_duplicates(), errors="coerce").notna().mean() > 0.5:
+            raise DataError(f"{error}; to take the column as categories, name it C({name})") from error
+        return None
+
+
+def prepare(features: Features, log: Responses) -> Context:
+    """One weight for each numeric feature and for each level of a categorical one."""
+    labels: dict[str, pd.Index] = {}
+    weights: list[str] = []
+    layout, centres = [], []
+    for logit, name in _terms(features):
+        numbers, first = _numbers(log, name), len(weights)
+        if numbers is None:
+            levels = labels[f"feature {name}"] = log.processes.union(labels_in(log, _column(name)).names)
+            weights += [f"{logit}: {_column(name)}={level}" for level in levels.tolist()]
+        elif np.isnan(centre := log.processes.mean(numbers[~np.isnan(numbers)])):
+            raise DataError(f"the feature {name!r} is blank throughout")
+        else:
+            weights.append(f"{logit}: {name}")
+        layout.append((first, len(weights) - first))
+        centres.append(0.0 if numbers is None else centre)
+    if not weights:
+        return Context()
+    constants = {"feature_layout": np.array(layout, np.int32), "feature_centre": np.array(centres)}
+    return Context(labels | {"feature": pd.Index(weights)}, constants)
+
+
+def inputs(features: Features, context: Context) -> dict[str, Input]:
+    return {
+        key: Input(_column(name), "label" if key in context.labels else "number", MISSING)
+        for _, name in _terms(features)
+        if name not in history.FEATURES and (key := f"feature {name}")
+    }
+
+
+def with_history(row: Row, counts: Mapping[str, Any]) -> Row:
+    return row | {f"feature {name}": count for name, count in counts.items()}
+
+
+def rows(features: Features, log: Responses, context: Context) -> Row:
+    """Every feature for every answer."""
+    names = history_names(features)
+    return with_history(
+        encode(log, inputs(features, context), context), history.columns(log, names) if names else {}
+    )
+
+
+def parameters(features: Features, log: Responses, context: Context, flat: bool) -> dict[str, Param]:
+    if not features:
+        return {}
+    columns, scales, information, free = rows(features, log, context), [], [], []
+    for logit, name in _terms(features):
+        column = columns[f"feature {name}"]
+        per_answer = {"emission": 0.12, "prior": 0.005}.get(logit, 0.002)
+        if column.dtype.kind == "i":
+            counts = log.processes.sum(np.bincount(column, minlength=len(context.labels[f"feature {name}"])))
+            scales.append(np.ones(len(counts)))
+            information.append(per_answer * counts)
+            free.append(
+                (np.arange(len(counts)) != counts.argmax()) | (not flat)
+            )  # else the commonest is the base
+        else:
+            spread = log.processes.mean((column - log.processes.mean(column)) ** 2) ** 0.5
+            scales.append(np.array([1 / (spread or 1)]))
+            information.append(np.array([per_answer * log.total_answers * spread**2]))
+            free.append(np.array([spread > 0]))
+    prior = Normal(0.0, np.concatenate(scales))
+    return {"weight": Param(0.0, prior, np.concatenate(information), np.concatenate(free), dim="feature")}
+
+
+def linear_terms(
+    features: Features, values: Values, row: Row, logits: tuple[str, ...] = LOGITS
+) -> dict[str, Any]:
+    """What the features add to each of `logits` that has any. A level that the fit never saw adds nothing."""
+    terms: dict[str, Any] = {}
+    for i, (logit, name) in enumerate(_terms(features)):
+        if logit in logits:
+            column, (first, count) = row[f"feature {name}"], values["feature_layout"][i]
+            if jnp.issubdtype(column.dtype, jnp.integer):
+                term = jnp.where(column < count, values["weight"][first + jnp.minimum(column, count - 1)], 0)
+            else:
+                term = values["weight"][first] * (column - values["feature_centre"][i])
+            terms[logit] = terms.get(logit, 0) + term
+    return terms

@@ -1,0 +1,288 @@
+"""What `BKT` and `KTIRT` share (Khajah et al., equations 2 and 3): a chain of mastery for each learner and skill.
+
+They differ only in the two states' logits of a right answer.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import logit
+
+from eigm.contract.params import Normal, Param, Pooled, Values
+from eigm.contract.rows import Context, Input, Row
+from eigm.data.lanes import Lanes, pad, round_up
+from eigm.data.responses import Responses
+from eigm.inference.devices.compiled import entry_point
+from eigm.models import history, items
+from eigm.models.abilities import HasAbility, merged
+from eigm.models.model import Model, numbered_learners
+from eigm.models.tracing import features, mastery
+from eigm.models.tracing.mastery import STATES, Chains, Logits
+from eigm.models.tracing.mastery_draws import SlicesByMastery
+from eigm.scoring.tracing import Block, State
+
+LANES = 256
+
+
+def pooled_by_skill(given: float | None, start: Any, centre: float, information: Any, **rest: Any) -> Param:
+    """A skill's parameter, pooled on the unconstrained scale around a mean whose prior is at `centre`."""
+    prior = Pooled(Normal(0.0, 0.6), Normal(centre, 1.5))
+    return Param.unless_given(given, start, prior, information, dim="skill", **rest)
+
+
+class Sequences(NamedTuple):
+    """A log's learner-skill sequences, and those of them that are packed."""
+
+    sequence: np.ndarray  # [answers]
+    first: np.ndarray  # [sequences]: the first answer
+    stand_in: np.ndarray  # [sequences]: the packed sequence with the same likelihood
+    packed: np.ndarray  # the packed sequences' first answers
+    answers: Any  # the answers that are packed
+    lanes: Lanes
+
+    @classmethod
+    def of(cls, log: Responses, merge_equal: bool) -> Sequences:
+        sequence, place = log.sequences()
+        first, lengths = np.flatnonzero(place == 0), np.bincount(sequence)
+        skill = log.skill_or_blank.codes[first]
+        if not merge_equal:
+            lanes = Lanes.of(lengths, sequence, place, LANES, skill)
+            return cls(sequence, first, np.arange(len(first)), first, slice(None), lanes)
+        # Zobrist's hash: a random 64-bit number for each skill, and for each outcome at each place.
+        random = np.random.default_rng(0).integers(1 << 63, size=2 * lengths.max() + skill.max() + 1)
+        key = random[2 * lengths.max() + skill]
+        np.add.at(key, sequence, random[2 * place + log.correct.astype(np.int32)])
+        _, kept, stand_in = np.unique(key, return_index=True, return_inverse=True)
+        answers = np.flatnonzero((kept[stand_in] == np.arange(len(first)))[sequence])
+        lanes = Lanes.of(lengths[kept], stand_in[sequence[answers]], place[answers], LANES, skill[kept])
+        return cls(sequence, first, stand_in, first[kept], answers, lanes)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class KnowledgeTracing(SlicesByMastery, Model):
+    prior: float | None = None
+    learn: float | None = None
+    forget: float | None = None
+    features: Any = field(default=())
+
+    methods: ClassVar[tuple[str, ...]] = ("map", "ml", "em", "nuts", "slice")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("prior", "learn", "forget"):
+            self.require(name, 0, 1)
+        object.__setattr__(self, "features", features.normalise(self.features))
+        if self.forget == 0 and "forget" in dict(self.features):
+            raise ValueError("features on forgetting need forget=None, or a value above 0")
+
+    # What the two models define.
+
+    def state_logits(self, values: Values) -> tuple[jax.Array, jax.Array]:
+        """Each skill's logits of a right answer, unmastered and mastered."""
+        raise NotImplementedError
+
+    def easiness(self, values: Values, row: Row) -> Any:
+        """What the row adds to both, if anything."""
+        return None
+
+    def item_rows(self, log: Responses, context: Context) -> Row:
+        return {}
+
+    def pack_units(self, log: Responses, unit: np.ndarray) -> Block:
+        return {"learner": numbered_learners(log)}
+
+    def units(self, log: Responses) -> np.ndarray:
+        return log.learner.codes
+
+    # Set-up.
+
+    def prepare(self, log: Responses) -> Context:
+        # Without forgetting the chain is cheaper, so its presence is structure: a constant without content.
+        own = Context(
+            {"skill": log.skill_or_blank.names}, {} if self.forget == 0 else {"forgets": np.zeros(0)}
+        )
+        return own.merged(features.prepare(self.features, log))
+
+    def inputs(self, context: Context) -> dict[str, Input]:
+        return {"skill": items.skill_input(context)} | features.inputs(self.features, context)
+
+    def parameters(self, log: Responses, context: Context, flat: bool) -> dict[str, Param]:
+        answers, sequences = log.skill_or_blank.counts(), self.sequence_counts(log)
+        changes = np.sqrt((answers - sequences) * sequences)
+        return {
+            "prior": pooled_by_skill(self.prior, 0.5, 0.0, 0.06 * sequences, link="probability"),
+            "learn": pooled_by_skill(self.learn, 0.15, -1.7, 0.04 * changes, link="probability"),
+            "forget": pooled_by_skill(self.forget, 0.03, -3.0, 0.015 * changes, link="probability"),
+        } | features.parameters(self.features, log, context, flat)
+
+    @staticmethod
+    def sequence_counts(log: Responses) -> np.ndarray:
+        return log.skill_or_blank.counts(log.sequences()[1] == 0)
+
+    # The likelihood.
+
+    def pack(self, log: Responses, context: Context) -> Block:
+        return self._pack(log, context, may_merge=True)[1]
+
+    def _pack(self, log: Responses, context: Context, may_merge: bool) -> tuple[Sequences, Block]:
+        rows = self.item_rows(log, context) | features.rows(self.features, log, context)
+        partial = bool((log.correct * (1 - log.correct) > 0).any())
+        sequences = Sequences.of(log, may_merge and not (rows or partial or isinstance(self, HasAbility)))
+        lanes, unit = sequences.lanes, self.units(log)
+        group, lane = np.divmod(lanes.seat[sequences.stand_in], lanes.width)
+        members = np.stack([group, lane, unit[sequences.first] + 1]).astype(np.int32)
+        seats = {
+            "skill": log.skill_or_blank.codes_in(context.labels["skill"])[sequences.packed],
+            "unit": unit[sequences.packed].astype(np.int32),
+            "copies": np.bincount(sequences.stand_in).astype(np.int32),
+            "row": {
+                name: rows[f"feature {name}"][sequences.packed]
+                for name in dict(self.features).get("prior", ())
+            },
+        }
+        return sequences, self.pack_units(log, unit) | {
+            "chains": Chains.of(lanes, log.correct[sequences.answers], partial),
+            "rows": jax.tree.map(lanes.spread, rows),
+            "seats": jax.tree.map(lanes.seated, seats),
+            "members": np.ascontiguousarray(
+                pad(members.T, round_up(len(group))).T
+            ),  # each sequence's seat and unit
+        }
+
+    def skill_logits(self, values: Values) -> dict[str, jax.Array]:
+        names = ("prior", "learn", "forget") if "forgets" in values else ("prior", "learn")
+        logits = {
+            name: logit(jnp.clip(values[name], 1e-30, 1 - jnp.finfo(values[name].dtype).eps))
+            for name in names
+        }
+        return logits | dict(zip(STATES, self.state_logits(values), strict=True))
+
+    def row_logits(self, values: Values, row: Row) -> dict[str, Any]:
+        """What a row adds to the logits of its answer and of the change after it."""
+        terms = features.linear_terms(self.features, values, row, ("emission", "learn", "forget"))
+        parts = [
+            part for part in (terms.pop("emission", None), self.easiness(values, row)) if part is not None
+        ]
+        return terms | ({"emission": sum(parts)} if parts else {})
+
+    def logits(self, values: Values, effects: Any, block: Block) -> Logits:
+        seats = block["seats"]
+        # The barrier keeps XLA from taking each skill's logarithms again for each of its sequences.
+        by_skill = jax.lax.optimization_barrier(self.skill_logits(values))
+        by_sequence = {name: each[seats["skill"]] for name, each in by_skill.items()}
+        first = features.with_history({}, seats["row"])
+        by_sequence["prior"] += features.linear_terms(self.features, values, first, ("prior",)).get(
+            "prior", 0
+        )
+        if effects is not None:
+            ability = effects[:, 0][seats["unit"]]
+            by_sequence |= {state: by_sequence[state] + ability for state in STATES}
+        return Logits(by_sequence, self.row_logits(values, block["rows"]))
+
+    @staticmethod
+    def by_unit(by_seat: jax.Array, block: Block) -> jax.Array:
+        group, lane, unit = block["members"]
+        return jax.ops.segment_sum(by_seat[group, lane], unit - 1, len(block["learner"]))
+
+    @staticmethod
+    def by_skill(by_seat: jax.Array, block: Block, skills: int) -> jax.Array:
+        return jax.ops.segment_sum(
+            (by_seat * block["seats"]["copies"]).ravel(), block["seats"]["skill"].ravel(), skills
+        )
+
+    def log_likelihood(self, values: Values, effects: Any, block: Block) -> jax.Array:
+        return self.by_unit(
+            mastery.log_likelihood(self.logits(values, effects, block), block["chains"]), block
+        )
+
+    def expected_counts(self, values: Values, effects: Any, block: Block) -> mastery.Counts:
+        return mastery.expected_counts(self.logits(values, effects, block), block["chains"])
+
+    def complete_log_likelihood(self, values: Values, effects: Any, block: Block, counts: Any) -> jax.Array:
+        logits = self.logits(values, effects, block)
+        return self.by_unit(mastery.complete_log_likelihood(logits, block["chains"], counts), block)
+
+    # The step. `KTIRT` keeps the odds of mastery at each ability of a grid, and `BKT` at one.
+
+    def grid_abilities(self, values: Values) -> jax.Array:
+        return jnp.zeros(1)
+
+    def weights(self, state: State) -> jax.Array:
+        return jnp.ones(1)
+
+    def reweighted(self, state: State, likelihood: jax.Array) -> State:
+        return state
+
+    @property
+    def history(self) -> tuple[str, ...]:
+        return features.history_names(self.features)
+
+    @property
+    def slots(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(["skill", *history.slots(self.history)]))
+
+    def _logits_at(self, values: Values, state: State, row: Row) -> dict[str, jax.Array]:
+        """Each logit for this row; those of the two states are by ability."""
+        row = features.with_history(row, history.read(self.history, state))
+        added = self.row_logits(values, row) | features.linear_terms(self.features, values, row, ("prior",))
+        logits = {
+            name: mastery.bounded(by_skill[row["skill"]])
+            + mastery.bounded(added.get(mastery.term_of(name), 0.0))
+            for name, by_skill in self.skill_logits(values).items()
+        }
+        return logits | {state: logits[state] + self.grid_abilities(values) for state in STATES}
+
+    def _mastery_odds(self, state: State, logits: dict[str, jax.Array]) -> jax.Array:
+        # The prior is taken at the first answer, whose history features `begin` cannot see.
+        return jnp.where(state["skill"]["odds"] < 0, jnp.exp(logits["prior"]), state["skill"]["odds"])
+
+    def begin(self, values: Values, row: Row) -> State:
+        unmet = -jnp.ones_like(self.grid_abilities(values))
+        return merged(history.begin(self.history), {"skill": {"odds": unmet}})
+
+    def predict(self, values: Values, state: State, row: Row) -> Row:
+        logits = self._logits_at(values, state, row)
+        odds, (low, high) = (
+            self._mastery_odds(state, logits),
+            (jax.nn.sigmoid(logits[name]) for name in STATES),
+        )
+        known = odds / (1 + odds)
+        weights = self.weights(state)
+        return {"p_correct": weights @ (low + known * (high - low)), "mastery_before": weights @ known}
+
+    def update(self, values: Values, state: State, row: Row, y: jax.Array) -> State:
+        logits = self._logits_at(values, state, row)
+        before, (low, high) = self._mastery_odds(state, logits), (logits[name] for name in STATES)
+        unmastered, ratio = mastery.weigh(
+            jnp.exp(low), jnp.exp(high), y, 1 - y, (jnp.exp(y * low), jnp.exp(y * high))
+        )
+        changes = (jax.nn.sigmoid(logits[name]) for name in ("learn", "forget") if name in logits)
+        after = merged(state, {"skill": {"odds": mastery.next_odds(before * ratio, *changes)}})
+        after = self.reweighted(after, unmastered * (1 + before * ratio) / (1 + before))
+        return merged(after, history.update(self.history, state, y))
+
+    def describe(self, values: Values, state: State, row: Row) -> Row:
+        odds = self._mastery_odds(state, self._logits_at(values, state, row))
+        return {"mastery": self.weights(state) @ (odds / (1 + odds))}
+
+    def smooth(self, values: Values, log: Responses, context: Context) -> dict[str, np.ndarray]:
+        sequences, block = self._pack(log, context, may_merge=False)
+        by_cell, by_unit = jax.device_get(_smooth(self.structure, values, block))
+        columns = {name: column[self.units(log)] for name, column in by_unit.items()}
+        columns["mastery"] = sequences.lanes.collect(by_cell)
+        return {f"{name}_smoothed": column for name, column in columns.items()}
+
+    def smooth_block(self, values: Values, block: Block) -> tuple[jax.Array, Row]:
+        """Each cell's probability of mastery, and any columns by unit, given all answers."""
+        return mastery.smoothed(self.logits(values, None, block), block["chains"]), {}
+
+
+@partial(entry_point, static_argnums=0)
+def _smooth(model: KnowledgeTracing, values: Values, block: Block) -> tuple[jax.Array, Row]:
+    return model.smooth_block(values, block)

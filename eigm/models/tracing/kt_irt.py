@@ -1,0 +1,241 @@
+"""Knowledge tracing with item response theory (Khajah et al., equation 3)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.special import logit
+
+from eigm.contract.params import LONGEST_MOVE, Link, Param, Values
+from eigm.contract.rows import Context, Input, Row
+from eigm.data.lanes import pad, round_up
+from eigm.data.responses import Responses
+from eigm.fitting.problem import Problem
+from eigm.inference.search.preconditioners import Ridges
+from eigm.models import items
+from eigm.models.abilities import HasAbility
+from eigm.models.tracing import mastery
+from eigm.models.tracing.knowledge_tracing import KnowledgeTracing, pooled_by_skill
+from eigm.scoring.tracing import Block, State
+
+START_GAP = 1.8
+GAP_INFORMATION = 0.3  # about its logarithm at the start, as a share of that about a logit of both states
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class KTIRT(HasAbility, KnowledgeTracing):
+    """Knowledge tracing in which `p = sigmoid(ability - difficulty + c)`, where `c` is `c0` or, once mastered, `c1`.
+
+    `c1 = c0 + gap` with `gap > 0`, so a right answer never counts against a learner.
+
+    Attributes:
+        prior, learn, forget: As in `BKT`, but forgetting is estimated by default.
+        c0, gap: See above.
+        ability: "shared" is one ability a learner, and "per_skill" one for each learner and skill.
+        sd: The abilities' standard deviation.
+        features: For any of "emission", "learn", "forget" and "prior", the columns that add to that logit.
+    """
+
+    c0: float | None = None
+    gap: float | None = None
+    ability: Literal["shared", "per_skill"] = "shared"
+    sd: float | None = None
+
+    name = "kt-irt"
+    variational_nodes = 3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.require_one_of("ability", "shared", "per_skill")
+        self.require("c0")
+        self.require("gap", least=0)
+        self.require("sd", least=0)
+
+    @staticmethod
+    def rich(**settings: Any) -> KTIRT:
+        """The preset for the best predictions, `RichKTIRT`. It takes the same settings."""
+        from eigm.models.tracing.rich_kt_irt import RichKTIRT  # which extends this class
+
+        return RichKTIRT(**settings)
+
+    def prepare(self, log: Responses) -> Context:
+        context = super().prepare(log).merged(items.context(log))
+        constants = {"level": np.array(items.level(log)), "gap_variance": _gap_variance(log)}
+        if _are_long(np.bincount(self.units(log)) if self.ability == "per_skill" else log.lengths, log):
+            constants["long_units"] = np.zeros(0)  # structure, so without content
+        return context.merged(Context(constants=constants)).merged(_items_in_skills(log, self.c0))
+
+    def bound_nodes(self, values: Values) -> int:
+        # Two are quicker. But a few answers can fit two far abilities, one in each state, and `sd` then runs away.
+        return 2 if "long_units" in values else self.variational_nodes
+
+    def inputs(self, context: Context) -> dict[str, Input]:
+        return super().inputs(context) | items.inputs(context)
+
+    def item_rows(self, log: Responses, context: Context) -> Row:
+        return items.rows(log, context)
+
+    def parameters(self, log: Responses, context: Context, flat: bool) -> dict[str, Param]:
+        skill, level = log.skill_or_blank, items.level(log)
+        typical = level + logit(items.share_right(skill, log.correct))
+        information = items.information(skill, log.correct)
+        params = super().parameters(log, context, flat) | {
+            "c0": pooled_by_skill(self.c0, typical - START_GAP / 2, level, 0.5 * information),
+            "gap": pooled_by_skill(
+                self.gap, START_GAP, np.log(START_GAP), GAP_INFORMATION * information, link="positive"
+            ),
+            "sd": self.spread_parameter(log),
+        }
+        if flat and log.item is not None:
+            params["centre_items"] = Param(1.0, free=False)
+        return params | items.parameters(log, flat, typical[skill.codes])
+
+    def derive(self, values: Values) -> Values:
+        c1 = values["c0"] + values["gap"]
+        # For the average learner, on an item of the usual difficulty.
+        rates = {
+            "guess": jax.nn.sigmoid(values["c0"] - values["level"]),
+            "slip": jax.nn.sigmoid(values["level"] - c1),
+        }
+        if "centre_items" in values:
+            difficulty, group, share = values["difficulty"], values["item_group"], values["item_share"]
+            mean = jax.ops.segment_sum(share * difficulty, group, len(c1))[group]
+            bounded = jnp.clip(difficulty - mean, -items.BOUND, items.BOUND)
+            values = values | {"difficulty": jnp.where(share > 0, bounded, difficulty)}
+        return values | rates | {"c1": c1}
+
+    def reported(self, params: Any) -> dict[str, tuple[str | None, Link]]:
+        own = {name: where for name, where in super().reported(params).items() if name != "centre_items"}
+        return own | {
+            "c1": ("skill", "real"),
+            "guess": ("skill", "probability"),
+            "slip": ("skill", "probability"),
+        }
+
+    def shared_variance(self, values: Values, log: Responses) -> Values:
+        skills = len(log.skill_or_blank)
+        of_level, shared = (
+            np.full(skills, values["sd"] ** 2 / log.processes.sum(self.units(log).max() + 1)),
+            {},
+        )
+        if log.item is not None and "difficulty_sd" in values:
+            of_items = values["difficulty_sd"] ** 2 * values["c0_confounding"][:skills]
+            if "c0_sd" in values:
+                of_items = of_items / (1 + of_items / values["c0_sd"] ** 2)
+            of_level += of_items
+            shared["difficulty"] = of_items[values["item_skill"][: len(log.item)]]
+        rates = {name: values[name][: len(of_level)] for name in ("guess", "slip")}
+        return (
+            shared
+            | {"c0": of_level, "c1": of_level}
+            | {n: of_level * (p * (1 - p)) ** 2 for n, p in rates.items()}
+        )
+
+    def preconditioner(self, problem: Problem) -> Ridges | None:
+        """Raising a skill's `c0` and its items' difficulties together changes nothing but the prior."""
+        if "difficulty_sd" not in problem.params or "c0_sd" not in problem.params:
+            return None
+        at, scale = problem.coordinates, problem.longest_moves() / LONGEST_MOVE
+        skill, move = np.zeros(len(scale), np.int32), np.zeros(len(scale))
+        skill[at["c0"]], skill[at["difficulty"]] = np.arange(len(at["c0"])), problem.constants["item_skill"]
+        for name in ("c0", "difficulty"):
+            move[at[name]] = scale[at[name]] * problem.params[name].free
+        # The priors have a spread of about 1, and a known difficulty holds its skill in place.
+        item = problem.params["difficulty"]
+        held = np.where(item.free, 1, item.information)
+        return Ridges.of(skill, move, 1 + np.bincount(skill[at["difficulty"]], held, len(at["c0"])))
+
+    def confounding(self, values: Values) -> Values:
+        added = {}
+        if "gap_sd" in values:
+            # The larger the gap, the better its logarithm is known. Were that ignored, many small skills would
+            # each get a level of their own for free, from a huge gap with a narrow spread.
+            mean_square = jnp.exp(2 * values["gap_mean"] + 2 * values["gap_sd"] ** 2)
+            added["gap"] = values["gap_variance"] * (START_GAP**2 / mean_square - 1)
+        if "difficulty_sd" not in values:
+            return added
+        shares = {name: values[f"{name}_confounding"] for name in ("c0", "prior") if f"{name}_sd" in values}
+        return added | {name: share * values["difficulty_sd"] ** 2 for name, share in shares.items()}
+
+    def state_logits(self, values: Values) -> tuple[jax.Array, jax.Array]:
+        return values["c0"] - values["level"], values["c0"] - values["level"] + values["gap"]
+
+    def easiness(self, values: Values, row: Row) -> Any:
+        return (
+            values["level"] - items.difficulty(values, row) if {"item", "difficulty"} & row.keys() else None
+        )
+
+    def begin(self, values: Values, row: Row) -> State:
+        return self.with_prior_weights(super().begin(values, row))
+
+    def describe(self, values: Values, state: State, row: Row) -> Row:
+        return super().describe(values, state, row) | self.describe_ability(values, self.weights(state))
+
+    def smooth_block(self, values: Values, block: Block) -> tuple[jax.Array, Row]:
+        weights, chains = self.grid_posterior(values, block), block["chains"]
+
+        def add(total: jax.Array, node: Any) -> tuple[jax.Array, None]:
+            ability, weight = node
+            known = mastery.smoothed(self.logits(values, jnp.full((len(weight), 1), ability), block), chains)
+            return total + weight[block["seats"]["unit"]][chains.group] * known, None
+
+        known = jax.lax.scan(add, jnp.zeros(chains.right.shape), (self.grid_abilities(values), weights.T))[0]
+        return known, self.describe_ability(values, weights)
+
+
+def _are_long(answers: np.ndarray, log: Responses) -> bool:
+    """Whether units with these numbers of answers have 60 on average, and half of them 20."""
+    units, long = log.processes.sum(np.array([len(answers), np.count_nonzero(answers >= 20)]))
+    return bool(log.total_answers >= 60 * units and 2 * long >= units)
+
+
+def _gap_variance(log: Responses) -> np.ndarray:
+    """The variance of each skill's estimated log gap, at the start."""
+    variance = 1 / (GAP_INFORMATION * items.information(log.skill_or_blank, log.correct))
+    return pad(variance, round_up(len(variance) + 1))
+
+
+def _items_in_skills(log: Responses, c0: float | None) -> Context:
+    """How the items' difficulties trade against their skills' parameters.
+
+    Maximum likelihood holds each skill's mean difficulty at 0, with each item's share in that mean. Skills
+    that share an item have one mean between them. A skill with
+    a known difficulty or a given `c0` has its scale already, and items at a bound take no part.
+    """
+    if log.item is None:
+        return Context()
+    skill, skills = log.skill_or_blank, len(log.skill_or_blank)
+    # Sorted by label, so that ties do not depend on the order of rows.
+    rank = skill.names.argsort().argsort()
+    pairs, times = np.unique(log.item.codes.astype(np.int64) * skills + skill.codes, return_counts=True)
+    of_item, of_skill = np.divmod(log.processes.concatenate(pairs), skills)
+    weight = log.processes.concatenate(times) * (1 + 1e-9 * rank[of_skill])
+    answers = coo_array((weight, (of_item, of_skill))).tocsr()
+    home = answers.argmax(axis=1).astype(np.int32)
+    known, inside = ~np.isnan(items.known_by_item(log)), items.extremes(log) == 0
+    tying = answers[inside | known]
+    group = connected_components(tying.T @ tying)[1].astype(np.int32)
+    floating = (np.bincount(group[home], known, skills) == 0)[group]
+    centred = floating[home] & inside & (c0 is None)
+    count = np.bincount(group[home], centred)
+    by_item = {
+        "item_skill": home,
+        "item_group": group[home],
+        "item_share": centred / np.maximum(count[group[home]], 1),
+    }
+
+    # A skill's level is known no better than its items' mean, and its prior no better than its first items'.
+    first = log.item.counts(log.sequences()[1] == 0)
+    concentration = np.bincount(home, first**2, skills) / np.maximum(np.bincount(home, first, skills), 1) ** 2
+    by_skill = {
+        "c0_confounding": floating / np.maximum(np.bincount(home, minlength=skills), 1),
+        "prior_confounding": floating * concentration / (START_GAP / 4) ** 2,
+    }
+    constants = {name: pad(each, round_up(len(each) + 1)) for name, each in (by_item | by_skill).items()}
+    return Context(constants=constants, facts={"constraints": int((count > 0).sum())})

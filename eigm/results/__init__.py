@@ -1,0 +1,1 @@
+"""What users hold: fits and trackers, their tables and their saved form."""

@@ -1,0 +1,1 @@
+"""A model's step, run over a log or on one live answer."""

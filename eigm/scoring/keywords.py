@@ -1,0 +1,182 @@
+"""One answer's keywords, read as `eigm.read` and `encode` read a row, but without a table."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from difflib import get_close_matches
+from typing import Any, NamedTuple
+
+from pandas.api.types import is_list_like
+
+from eigm.contract.rows import Context, Input, key_of
+from eigm.data.clocks import check_alike, check_one_unit
+from eigm.data.columns import cells
+from eigm.data.labels import label_text, skill_components, skill_text
+from eigm.data.lanes import round_up
+from eigm.data.read.bank import LARGEST_USUAL_LOGIT
+from eigm.data.roles import KEYS, REQUIRED, called, candidates, plain
+from eigm.errors import DataError, listed, warn_of_data
+from eigm.scoring.mismatches import new_to_the_fit
+
+LEAST_WIDTH = 8  # every answer has room for this many single skills, so that a new mix compiles nothing
+
+
+class Answer(NamedTuple):
+    inputs: list[float]
+    labels: dict[str, list[str]]  # by kind, the slots that it names
+    width: int
+
+
+def width_for(skills: int) -> int:
+    return round_up(skills, LEAST_WIDTH)
+
+
+def learner_of(value: Any) -> str:
+    if not (learner := _label("learner", value)):
+        raise DataError(f"learner={value!r} names no learner")
+    return learner
+
+
+def outcome_of(value: Any) -> float:
+    y = _parsed(cells.outcome, "correct", value, cells.NOT_AN_OUTCOME)
+    if y < 0 or y > 1:
+        raise DataError(f"correct={value!r} {cells.NOT_AN_OUTCOME}")
+    return y
+
+
+class Keywords:
+    """Reads the keywords of `Tracker.predict` and `Tracker.update` for one fit."""
+
+    def __init__(
+        self,
+        inputs: Mapping[str, Input],
+        context: Context,
+        slots: tuple[str, ...],
+        dated: Mapping[str, bool],
+        reading: Mapping[str, Any],
+    ) -> None:
+        self._dated, self._reading, self._labels = dated, reading, context.labels
+        self.unwarned = {
+            each.column for each in inputs.values()
+        }  # new labels keep coming, so each column warns once
+        self._ignored = "skill" if context.has_no_skills else None
+        self._inputs = inputs
+        self._slots = {kind: "skill" if kind == "component" else kind for kind in slots}
+        self._codes = {
+            name: {label: code for code, label in enumerate(context.labels[name].tolist())}
+            for name, each in inputs.items()
+            if each.kind in ("label", "components")
+        }
+        self.columns = tuple(
+            dict.fromkeys([*(each.column for each in inputs.values()), *self._slots.values()])
+        )
+
+    def spelling(self, keywords: tuple[str, ...]) -> dict[str, str]:
+        """The keyword that gives each column, where one does. Others are ignored, unless they look like a slip."""
+        as_fitted = {
+            role: name
+            for role, name in self._reading.get("roles", {}).items()
+            if role not in keywords and called(keywords, name)
+        }
+        claims = candidates(
+            dict.fromkeys([*REQUIRED, *keywords]), as_fitted | {role: role for role in REQUIRED}
+        )
+        for role, names in claims.items():
+            if len(names) > 1 and role in self.columns and role != self._ignored:
+                raise DataError(
+                    f"{listed(map(repr, names))} could each be the {role}; rename one to {role!r}"
+                )
+        roles = {role: names[0] for role, names in claims.items()}
+        spelled = {plain(name): name for name in keywords}
+        found = {column: roles.get(column) or spelled.get(plain(column)) for column in self.columns}
+        unused = [name for name in keywords if name not in [*found.values(), *roles.values()]]
+        for column, name in found.items():
+            if name is None and (near := get_close_matches(column, unused, 1, cutoff=0.75)):
+                raise DataError(f"the model reads {column}=, not {near[0]}=")
+        return {column: str(name) for column, name in found.items() if name and column != self._ignored}
+
+    def read(self, given: Mapping[str, Any], *, complete: bool = True) -> Answer:
+        """The answer with these columns. Unless it must be `complete`, whatever is missing is blank."""
+        if complete and "item" in self._codes and not given.keys() & {"item", "difficulty", "skill"}:
+            raise DataError("item= is missing: the model was fitted by item")
+        inputs: list[float] = []
+        width = LEAST_WIDTH
+        for name, (column, kind, needed) in self._inputs.items():
+            if needed and complete and column not in given:
+                raise DataError(f"{column}= is missing: {needed}")
+            value = given.get(column)
+            if kind == "number":
+                inputs.append(_number(column, value))
+                if needed and complete and math.isnan(inputs[-1]):
+                    raise DataError(f"{column}= is blank: {needed}")
+                if column in self._dated and not math.isnan(inputs[-1]):
+                    check_alike(
+                        column, {"the fit's log": self._dated[column], "this answer": cells.is_date(value)}
+                    )
+                if column == "time" and column in self._dated and inputs[-1] > 0:
+                    own = {"least": inputs[-1], "most": inputs[-1]}
+                    check_one_unit({"the fit's log": self._reading.get("time"), "this answer": own})
+            elif kind == "key":
+                inputs.append(key_of(_label(column, value)))
+            else:
+                codes, label = self._codes[name], _label(column, value)
+                if column == "item" and needed and complete and not label:
+                    raise DataError(f"item= is blank: {needed}")
+                parts = [label] if kind == "label" else skill_components(label)
+                inputs += [codes.get(part, len(codes)) for part in parts]
+                new = [part for part in parts if part and part not in codes]
+                rated = column == "item" and not math.isnan(_number("difficulty", given.get("difficulty")))
+                if new and not rated and column in self.unwarned:
+                    self.warn_once(
+                        column,
+                        f"the {column}{'s' * (len(new) > 1)} {new_to_the_fit(new, self._labels[name])}",
+                    )
+                if kind == "components":
+                    width = width_for(len(parts))
+                    inputs += [-1] * (width - len(parts))
+        labels = {"learner": [""]}
+        for slot, column in self._slots.items():
+            label = _label(column, given.get(column))
+            labels[slot] = skill_components(label) if slot == "component" else [label]
+        return Answer(inputs, labels, width)
+
+    def warn_once(self, column: str, message: str) -> None:
+        if column in self.unwarned:
+            warn_of_data(f"{message}. This tracker will not warn of further ones")
+            self.unwarned.discard(column)
+
+
+def _label(column: str, value: Any) -> str:
+    if not isinstance(value, str) and is_list_like(value):
+        raise DataError(
+            f"{column}= takes one label, not {value!r}" + "; join skills with ~~" * (column == "skill")
+        )
+    return skill_text(value) if column == "skill" else label_text(value)
+
+
+def _number(column: str, value: Any) -> float:
+    if value is None:
+        return math.nan
+    if column in KEYS:
+        return _parsed(
+            cells.time, column, value, "is neither a finite number nor a date such as 2026-03-31 14:05"
+        )
+    if isinstance(value, str) and column != "difficulty":
+        value = cells.BOOLEANS.get(value.strip().lower(), value)
+    number = _parsed(cells.number, column, value, "is not a finite number")
+    if column == "difficulty" and abs(number) > LARGEST_USUAL_LOGIT:
+        raise DataError(
+            f"difficulty={value!r} is too large for logits; for rating points, pass (points - 1500) / 173.72"
+        )
+    return number
+
+
+def _parsed(parse: Callable[[Any], float], column: str, value: Any, cause: str) -> float:
+    try:
+        number = parse(value)
+    except (ValueError, TypeError, OverflowError):
+        number = math.inf
+    if math.isinf(number):
+        raise DataError(f"{column}={value!r} {cause}")
+    return number

@@ -1,0 +1,107 @@
+"""One answer's step under one fit: `Layout.advance`, compiled so that a call costs as little as it can."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cache, cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxlib import xla_client
+
+from eigm.data.lanes import Lanes
+from eigm.errors import DataError
+from eigm.inference.devices.work import under_own_settings
+from eigm.scoring import slots
+from eigm.scoring.slots import Given, Layout, Tables
+
+NOT_FINITE = "the result is not finite, so nothing was changed; some number is far outside the fit's range"
+LARGEST_BUILT_IN = 1 << 14  # a longer array is passed at each call, since it would slow compilation
+
+Slots = dict[Any, bytes]
+Keys = Mapping[str, Sequence[Hashable]]  # by kind, the slots that an answer names
+# Takes the answer into a learner's slots and those of the items, unless it is blank, and returns its trace row.
+Advance = Callable[[Slots, Slots], dict[str, float]]
+
+
+@cache
+def _waiting_cpu() -> Any:
+    """The CPU, through a client that runs code on the calling thread. A hand-over takes longer than a step."""
+    client: Any = xla_client.make_cpu_client(asynchronous=False)
+    return client.devices()[0]
+
+
+class Step:
+    def __init__(self, layout: Layout, given: Given) -> None:
+        self.layout, self._given = layout, jax.device_get(given)
+        self._new = {kind: bytes(8 * size) for kind, size in layout.sizes.items()}
+
+    def prepare(self, head: Sequence[float], keys: Keys, checked: bool) -> Advance:
+        """Precompute what depends only on the outcome and the inputs.
+
+        If `checked`, a result that is not finite will be refused.
+        """
+        layout, call, answered = self.layout, self._call, not math.isnan(head[0])
+        columns, shown = layout.columns, struct.Struct(f"8x{len(layout.columns)}d").unpack_from
+        start, named, read = struct.pack(f"{len(head)}d", *head), [], []
+        for kind, span in layout.spans.items():
+            new, at = self._new[kind], 8 * span.start
+            for key in keys[kind]:
+                named.append((kind == "item", key, slice(at, at := at + len(new))))
+                read.append((kind == "item", key, new))
+            read += [(False, None, bytes(8 * span.stop - at))] * (at < 8 * span.stop)  # room for more skills
+
+        def advance(own: Slots, items: Slots) -> dict[str, float]:
+            before = [(items if of_item else own).get(key, new) for of_item, key, new in read]
+            after = call(start + b"".join(before))
+            row = shown(after)
+            if checked and not math.isfinite(sum(row)):
+                raise DataError(NOT_FINITE)
+            if answered:
+                for of_item, key, place in named:
+                    (items if of_item else own)[key] = after[place]
+            return dict(zip(columns, row))  # noqa: B905
+
+        return advance
+
+    def run(
+        self, given: Given, heads: np.ndarray, rows: Tables, tables: Tables, lanes: Lanes
+    ) -> tuple[np.ndarray, Tables]:
+        """`Layout.run`, which a short batch does one answer after another."""
+        if len(heads) >= slots.FEWEST_SCANNED:
+            return self.layout.run(given, heads, rows, tables, lanes)
+        held = {(kind, at): row.tobytes() for kind, table in tables.items() for at, row in enumerate(table)}
+        named = {kind: own.reshape(len(heads), -1).tolist() for kind, own in rows.items()}
+        shown = np.empty((len(heads), len(self.layout.columns)))
+        for answer in np.argsort(lanes.cell).tolist():
+            keys = {kind: [(kind, at) for at in own[answer] if at] for kind, own in named.items()}
+            shown[answer] = [*self.prepare(heads[answer].tolist(), keys, False)(held, held).values()]
+        after = {kind: b"".join(held[kind, at] for at in range(len(table))) for kind, table in tables.items()}
+        return shown, {kind: np.frombuffer(after[kind]).reshape(tables[kind].shape) for kind in tables}
+
+    @cached_property
+    @under_own_settings
+    def _call(self) -> Callable[[bytes], bytes]:
+        """From a head followed by the slots that it names, to those slots after the answer.
+
+        Each argument of a call has a price, so the fit's numbers are built in. Floats travel as their bits,
+        which JAX leaves alone whatever its precision is set to.
+        """
+        layout, (leaves, tree) = self.layout, jax.tree.flatten(self._given)
+        passed = {at: leaf for at, leaf in enumerate(leaves) if leaf.size > LARGEST_BUILT_IN}
+        passed = jax.device_put(passed, _waiting_cpu())
+
+        def step(bits: jax.Array, passed: dict[int, jax.Array]) -> jax.Array:
+            given = jax.tree.unflatten(
+                tree, [passed[at] if at in passed else jnp.asarray(leaf) for at, leaf in enumerate(leaves)]
+            )
+            vector = bits.view(jnp.float64)
+            return layout.advance_flat(given, vector[: layout.head], vector[layout.head :])
+
+        bits = jax.device_put(np.zeros(2 * layout.length, np.uint32), _waiting_cpu())
+        compiled = jax.jit(step).lower(bits, passed).compile()
+        return lambda before: memoryview(compiled(np.frombuffer(before, np.uint32), passed)).tobytes()

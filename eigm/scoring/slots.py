@@ -1,0 +1,186 @@
+"""A model's step on flat vectors, since every array that crosses into compiled code has a price.
+
+A *slot* is what is kept for one learner, or for one of a learner's skills or items. Its vector holds the number
+of its answers, the trace row of the last, and its state under each draw. A new slot is all zeros.
+
+An answer's *head* holds its outcome, NaN for a blank, and then the model's inputs.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import accumulate, pairwise, starmap
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from eigm.contract.params import Values
+from eigm.contract.rows import Input, Row
+from eigm.data.lanes import Lanes, pad, round_up
+from eigm.inference.devices.compiled import entry_point
+from eigm.results.fit import COLUMN_ORDER
+from eigm.scoring import tracing
+from eigm.scoring.tracing import State
+
+if TYPE_CHECKING:
+    from eigm.models.model import Stepper
+
+Tables = dict[str, Any]  # by kind, one slot's vector to a row
+Given = tuple[Values, Values]  # a fit's draws and constants
+
+FEWEST_SCANNED = 2000  # a shorter batch takes less time one answer after another than a scan takes to compile
+
+
+class Field(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: Any
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where everything lies in the vectors. It holds no numbers, so fits of one structure share their code."""
+
+    model: Stepper
+    inputs: tuple[tuple[str, str], ...]  # name and kind
+    fields: tuple[tuple[str, tuple[Field, ...]], ...]  # by kind of slot, the learner's first
+    columns: tuple[str, ...]
+    draws: int
+    width: int  # how many single skills an answer has room for
+
+    @classmethod
+    def of(cls, model: Stepper, inputs: Mapping[str, Input], given: Given, width: int) -> Layout:
+        kinds = tuple((name, each.kind) for name, each in inputs.items())
+
+        def first_answer(draws: Values, constants: Values) -> tuple[State, Row]:
+            values = constants | {name: each[0] for name, each in draws.items()}
+            row = _row(kinds, width, jnp.zeros(1 + len(kinds) * width))
+            state = model.begin(values, row)
+            return state, tracing.advance(model, values, state, row, jnp.zeros(()), True)[1]
+
+        state, traced = jax.eval_shape(first_answer, *given)
+        fields = tuple(
+            (
+                kind,
+                tuple(
+                    Field(n, a.shape[kind == "component" :], a.dtype) for n, a in state.get(kind, {}).items()
+                ),
+            )
+            for kind in ("learner", *model.slots)
+        )
+        draws = max(map(len, given[0].values()), default=1)
+        return cls(model, kinds, fields, tuple(name for name in COLUMN_ORDER if name in traced), draws, width)
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        """The length of each kind's vector."""
+        return {
+            kind: 1 + len(self.columns) + self.draws * sum(math.prod(field.shape) for field in fields)
+            for kind, fields in self.fields
+        }
+
+    @cached_property
+    def head(self) -> int:
+        """The length of an answer's head."""
+        return 1 + sum(self.width if kind == "components" else 1 for _, kind in self.inputs)
+
+    @cached_property
+    def spans(self) -> dict[str, slice]:
+        """Where each kind's slots lie among those that an answer names."""
+        lengths = [size * (self.width if kind == "component" else 1) for kind, size in self.sizes.items()]
+        return dict(zip(self.sizes, starmap(slice, pairwise(accumulate([0, *lengths]))), strict=True))
+
+    @cached_property
+    def length(self) -> int:
+        """The length of a head and the slots that it names."""
+        return self.head + max(span.stop for span in self.spans.values())
+
+    def unpack(self, kind: str, vectors: Any) -> dict[str, Any]:
+        """The state in `vectors[..., size]`, each array `[..., draws, *shape]`."""
+        state, at = {}, 1 + len(self.columns)
+        for name, shape, dtype in dict(self.fields)[kind]:
+            end = at + self.draws * math.prod(shape)
+            state[name] = vectors[..., at:end].reshape(*vectors.shape[:-1], self.draws, *shape).astype(dtype)
+            at = end
+        return state
+
+    def advance(self, given: Given, head: jax.Array, slots: Tables) -> Tables:
+        """The slots after one answer. Each is `[size]`, and the single skills' are `[width, size]`."""
+        row, answered = _row(self.inputs, self.width, head), ~jnp.isnan(head[0])
+        axes = {kind: int(kind == "component") for kind in slots}  # where the draws lie
+
+        def under(draw: Values, kept: State) -> tuple[State, Row]:
+            values = given[1] | draw
+            state = {
+                kind: {
+                    name: jnp.where(slots[kind][..., 0] > 0, kept[kind][name].T, jnp.asarray(new).T).T
+                    for name, new in fresh.items()
+                }
+                for kind, fresh in self.model.begin(values, row).items()
+            }
+            state, traced = tracing.advance(
+                self.model, values, state, row, jnp.where(answered, head[0], 0), answered
+            )
+            return {kind: state.get(kind, {}) for kind in slots}, traced
+
+        kept = {kind: self.unpack(kind, slot) for kind, slot in slots.items()}
+        if self.draws == 1:  # `vmap` would turn each look-up into a gather
+            draw = {name: each[0] for name, each in given[0].items()}
+            state, traced = under(
+                draw, {k: {n: a.squeeze(axes[k]) for n, a in kept[k].items()} for k in kept}
+            )
+        else:
+            state, traced = jax.vmap(under, (0, axes), (axes, 0))(given[0], kept)
+            traced = tracing.from_moments(jax.tree.map(jnp.mean, tracing.moments(traced)))
+        shown = jnp.concatenate([traced[name].reshape(1) for name in self.columns])
+        after = {}
+        for kind, fields in self.fields:
+            outer = slots[kind].shape[:-1]
+            parts = [slots[kind][..., :1] + 1, jnp.broadcast_to(shown, (*outer, len(shown)))]
+            parts += [state[kind][field.name].reshape(*outer, -1) for field in fields]
+            after[kind] = jnp.concatenate(parts, axis=-1, dtype=head.dtype)
+        return after
+
+    def advance_flat(self, given: Given, head: jax.Array, vector: jax.Array) -> jax.Array:
+        """`advance` on slots that lie end to end."""
+        slots = {kind: vector[span] for kind, span in self.spans.items()}
+        slots = {k: slot.reshape(self.width, -1) if k == "component" else slot for k, slot in slots.items()}
+        return jnp.concatenate([slot.ravel() for slot in self.advance(given, head, slots).values()])
+
+    def run(
+        self, given: Given, heads: np.ndarray, rows: Tables, tables: Tables, lanes: Lanes
+    ) -> tuple[np.ndarray, Tables]:
+        """Many answers: their trace rows `[answers, columns]`, and the tables after them.
+
+        `rows` says which row of each table an answer names. Row 0 takes what blanks and padding write.
+        """
+        padded = {kind: pad(table, round_up(len(table))) for kind, table in tables.items()}
+        after, shown = _scan(self, given, padded, *jax.tree.map(lanes.spread, (heads, rows)))
+        return lanes.collect(shown), {k: np.asarray(after[k])[: len(tables[k])] for k in tables}
+
+
+def _row(inputs: tuple[tuple[str, str], ...], width: int, head: jax.Array) -> Row:
+    row, at = {}, 1
+    for name, kind in inputs:
+        entry = head[at : at + width] if kind == "components" else head[at]
+        row[name] = entry if kind == "number" else entry.astype(jnp.int32)
+        at += entry.size
+    return row
+
+
+@partial(entry_point, static_argnums=0)
+def _scan(layout: Layout, given: Given, tables: Tables, heads: Any, rows: Tables) -> tuple[Tables, jax.Array]:
+    def step(tables: Tables, cells: Any) -> tuple[Tables, jax.Array]:
+        head, named = cells
+        after = jax.vmap(partial(layout.advance, given))(head, {k: tables[k][named[k]] for k in tables})
+        written = {k: jnp.where(jnp.isnan(head[:, 0]), 0, named[k].T).T for k in tables}
+        tables = {k: tables[k].at[written[k]].set(after[k]) for k in tables}
+        return tables, after["learner"][:, 1 : 1 + len(layout.columns)]
+
+    return lax.scan(step, tables, (heads, rows))
