@@ -12,6 +12,7 @@ from eigm.errors import ConvergenceWarning as ConvergenceWarning
 from eigm.errors import DataError as DataError
 from eigm.errors import DataWarning as DataWarning
 from eigm.models.registry import MODELS
+from eigm.models.registry import register as register
 
 if TYPE_CHECKING:
     from eigm.data import simulate as simulate
@@ -78,6 +79,7 @@ __all__ = [
     "ConvergenceWarning",
     "DataError",
     "DataWarning",
+    "register",
     *_MODULES,
     *_HOMES,
 ]

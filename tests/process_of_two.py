@@ -11,7 +11,6 @@ from jaxlib import _jax
 
 import eigm
 from eigm.data.simulate import growth, mastery
-from eigm.inference.search import optimise, search_state
 
 
 def growth_log():
@@ -76,7 +75,6 @@ def main(port, index, folder, *cases):
     jax.distributed.initialize(
         address, 2, index, coordinator_bind_address=address, cluster_detection_method="deactivate"
     )
-    search_state.LONG, optimise.EVALUATIONS_PER_CALL = 100, 7  # as for a large log
     (folder / f"refusals-{index}.json").write_text(json.dumps(refusals(index, folder)))
     if index == 1:  # a plain fit waits for no other process
         eigm.EloGrowth().fit(growth_log()).save(folder / "plain.eigm")

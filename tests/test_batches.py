@@ -1,17 +1,20 @@
-import gc
 import os
 import subprocess
 import sys
 
 import jax
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 
 import eigm
 from eigm.data.groups import by_group
+from eigm.fitting import jobs, solving
+from eigm.fitting.stacked import Problems
 from eigm.inference import progress
-from eigm.inference.devices import batch
+from eigm.inference.devices import stack, threads
+from eigm.inference.devices.work import work
 from eigm.models import batches
 from eigm.models.registry import MODELS, model_class
 from tests.conftest import repeated_rows
@@ -51,21 +54,46 @@ def test_each_fit_of_a_batch_is_its_single_fit(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_side_by_side_as_on_a_gpu_gives_the_same_fits(name, monkeypatch):
-    monkeypatch.setattr(batch, "IN_TURN", ())
+    monkeypatch.setattr(stack, "IN_TURN", ())
     model, logs = model_class(name)(), list(classes().values())[-2:]
     assert_same(eigm.fit_many(model, logs)[-1], model.fit(logs[-1]))
 
 
-def test_calls_on_equal_shapes_run_as_one_computation(monkeypatch):
-    stacks, compute = [], batch.Batch._compute
-
-    def counted(self, kind, room, leaves):
-        stacks.append(len(leaves))
-        return compute(self, kind, room, leaves)
-
-    monkeypatch.setattr(batch.Batch, "_compute", counted)
+def test_logs_of_about_one_size_are_solved_in_one_stack_for_each_core(monkeypatch):
+    counts, of = [], stack.Stack.of
+    monkeypatch.setattr(stack.Stack, "of", lambda each, room: counts.append(len(each)) or of(each, room))
+    monkeypatch.setattr(jobs, "cores", lambda: 2)
     eigm.fit_many(eigm.BKT(), classes())
-    assert set(stacks) == {9}
+    assert sorted(counts) == [4, 5]
+
+
+def test_a_log_that_fails_while_it_is_solved_spoils_no_other_in_its_stack(monkeypatch):
+    logs, start_of = classes(), solving.start_of
+
+    def failing(problems, *rest):
+        if any(problem.answers == len(logs["class 3"]) for problem in problems.each):
+            raise np.linalg.LinAlgError("singular")
+        return start_of(problems, *rest)
+
+    monkeypatch.setattr(solving, "start_of", failing)
+    with pytest.warns(eigm.BatchWarning, match="1 of 9 fits failed.*'class 3'.*singular"):
+        eigm.fit_many(eigm.BKT(), logs)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [
+        (eigm.Rasch(), "ml"),
+        (eigm.BKT(), "em"),
+        (eigm.Elo(), eigm.MAP(starts=3)),
+        (eigm.Elo(), eigm.MAP(optimizer=optax.lbfgs())),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::eigm.BoundaryWarning")
+def test_every_kind_of_search_gives_the_single_fit_in_a_batch(model, method):
+    logs = classes()
+    assert_same(eigm.fit_many(model, logs, method)["class 8"], model.fit(logs["class 8"], method), 1e-4)
 
 
 def test_a_bad_log_spoils_nothing_else(monkeypatch):
@@ -92,6 +120,15 @@ def test_a_list_of_settings_is_fitted_to_one_log():
     models = [eigm.EloGrowth(k=k) for k in (0.2, 0.7)]
     for fit, model in zip(eigm.fit_many(models, sample_log(), "ml"), models, strict=True):
         assert_same(fit, model.fit(sample_log(), "ml"))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::eigm.BoundaryWarning")
+def test_a_fit_has_its_own_starts_whichever_settings_share_its_batch():
+    log, forgetting = eigm.read(eigm.simulate.mastery(12, 12, 8, seed=0)), eigm.BKT(forget=None)
+    fits = eigm.fit_many([eigm.BKT(forget=0.05), *[forgetting] * 8], log, "ml")
+    assert fits[1].log_likelihood == pytest.approx(fits[8].log_likelihood, abs=1e-6)
+    assert fits[1].log_likelihood == pytest.approx(forgetting.fit(log, "ml").log_likelihood, abs=2e-3)
 
 
 @pytest.mark.parametrize("column", ["hint", "skill", "Item"])
@@ -135,14 +172,22 @@ def test_an_answer_is_never_given_to_one_of_its_rows_groups():
         by_group(log, "run")
 
 
-def test_an_interrupt_ends_a_batch_and_restores_garbage_collection(monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+def test_an_interrupt_stops_the_searches_of_other_threads(monkeypatch):
+    calls, evaluate = [], Problems.evaluate
 
-    monkeypatch.setattr(batch.Batch, "_submit", interrupt)
+    def interrupting(problems, *given):
+        if len(problems.each) == 5:
+            raise KeyboardInterrupt
+        calls.append(work().stop.wait(10))
+        return evaluate(problems, *given)
+
+    monkeypatch.setattr(Problems, "evaluate", interrupting)
+    for module in (jobs, threads):
+        monkeypatch.setattr(module, "cores", lambda: 2)
     with pytest.raises(KeyboardInterrupt):
-        eigm.fit_many(eigm.BKT(), classes())
-    assert gc.isenabled()
+        eigm.fit_many(eigm.GLMM(trend="linear"), classes())
+    assert all(calls)
+    assert len(calls) < 7  # one step, and the standard errors of three parameters
 
 
 def test_warnings_are_gathered_into_one():
@@ -194,10 +239,10 @@ def test_single_precision_stays_within_a_twentieth_of_a_standard_error(name):
 def test_a_batch_is_shared_among_several_devices():
     program = """
 import eigm
-from eigm.inference import batch
+from eigm.inference.devices import stack
 from tests.test_batches import assert_same, classes
-run, seen = batch._run_stack.run, set()
-batch._run_stack.run = lambda *given: seen.add(len(given[-2].devices())) or run(*given)
+run, seen = stack._for_each, set()
+stack._for_each = lambda *given: seen.add(len(given[-2].answers.devices())) or run(*given)
 logs = [*classes().values()] * 4
 fits = eigm.fit_many(eigm.GLMM(), logs)
 assert seen == {2}
@@ -219,9 +264,8 @@ def test_a_long_job_shows_progress_on_a_terminal_alone(monkeypatch, capsys):
 def test_progress_is_reported_before_any_fit_is_done(monkeypatch):
     lines = []
     monkeypatch.setattr(progress, "report", lines.append)
-    eigm.fit_many(eigm.EloGrowth(), [sample_log()] * 2)
-    assert {line for line in lines if line.startswith("0 done")} - {"0 done, 0 steps"}
-    assert lines[-1].startswith("2 done")
+    eigm.fit_many(eigm.BKT(), [sample_log()] * 2)
+    assert (lines[0], lines[-1]) == ("1 prepared", "2 done")
 
 
 def test_progress_leaves_standard_output_alone(monkeypatch, capsys):

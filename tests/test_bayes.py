@@ -161,7 +161,7 @@ def test_a_blocks_parts_are_independent_and_add_up_to_the_whole(name, monkeypatc
             points = np.stack([x, x + move, x + move * odd])
             still, moved, some = heights(dim, layout.part, points)
             np.testing.assert_allclose(some, np.where(np.arange(len(some)) % 2, moved, still), atol=1e-9)
-            if dim not in getattr(model, "needs_states", ()):
+            if (name, dim) != ("kt-irt", "item"):  # whose terms are given drawn states
                 whole = heights(WHOLE, layout.part, points)[:, 0]
                 assert (moved - still).sum() == pytest.approx(whole[1] - whole[0], abs=1e-8)
 

@@ -18,7 +18,7 @@ MODELS = {"still": eigm.Elo(k=0, start=-1), "growth": eigm.EloGrowth(), "twin": 
 
 @dataclass(frozen=True, repr=False)
 class Broken(eigm.Elo):
-    def estimate(self, log, method, seed):
+    def prepare(self, log):
         raise RuntimeError("out of memory")
 
 

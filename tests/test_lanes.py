@@ -13,8 +13,8 @@ def test_each_sequence_runs_down_one_lane_with_little_padding(lengths):
     lanes, answers = Lanes.of(lengths), np.arange(1, lengths.sum() + 1)
     grid = lanes.spread(answers)
     assert (lanes.collect(grid) == answers).all()
-    for seat, end, length in zip(lanes.seat, np.cumsum(lengths), lengths, strict=True):
-        group, lane = divmod(seat, lanes.width)
+    for position, end, length in zip(lanes.position, np.cumsum(lengths), lengths, strict=True):
+        group, lane = divmod(position, lanes.width)
         assert (grid[lanes.offset[group] :, lane][:length] == answers[end - length : end]).all()
     assert lanes.length[:, 0].sum() * lanes.width <= 3 * lengths.sum()
 

@@ -48,9 +48,9 @@ def both_ways(by_sequence, by_answer, y, chains, weights):
         def place(at, shape):
             return lambda values: jnp.zeros(np.prod(shape)).at[at].set(values).reshape(shape)
 
-        seats = jax.tree.map(place(lanes.seat, lanes.length.shape), by_sequence)
-        logits = mastery.Logits(seats, jax.tree.map(place(lanes.cell, chains.right.shape), by_answer))
-        each = mastery.log_likelihood(logits, chains).ravel()[lanes.seat]
+        grid = jax.tree.map(place(lanes.position, lanes.length.shape), by_sequence)
+        logits = mastery.Logits(grid, jax.tree.map(place(lanes.cell, chains.right.shape), by_answer))
+        each = mastery.log_likelihood(logits, chains).ravel()[lanes.position]
         return weights @ each, (
             each,
             mastery.smoothed(jax.lax.stop_gradient(logits), chains).ravel()[lanes.cell],
@@ -79,7 +79,7 @@ def test_likelihood_gradient_and_smoothed_states(forgets, varying, partial, seed
     by_sequence = {name: rng.normal(0, spread, len(LENGTHS)) for name in NAMES if forgets or name != "forget"}
     by_answer = {name: rng.normal(0, 1, LENGTHS.sum()) for name in varying}
     y = rng.choice([0, 0.3, 1] if partial else [0.0, 1.0], LENGTHS.sum())
-    chains = mastery.Chains.of(Lanes.of(LENGTHS), y, partial)
+    chains = mastery.PackedSequences.of(Lanes.of(LENGTHS), y, partial)
     with jax.enable_x64(True):
         ours, theirs = jax.device_get(
             compiled(by_sequence, by_answer, y, chains, rng.normal(size=len(LENGTHS)))
@@ -91,7 +91,7 @@ def test_likelihood_gradient_and_smoothed_states(forgets, varying, partial, seed
 def test_five_thousand_answers_neither_underflow_nor_lose_the_gradient():
     y = (np.random.default_rng(0).random(5000) < np.where(np.arange(5000) < 200, 0.3, 0.9)).astype(float)
     lanes = Lanes.of(np.array([5000]))
-    chains, point = mastery.Chains.of(lanes, y, False), np.array([-1.0, -4.0, -0.8, 2.0])
+    chains, point = mastery.PackedSequences.of(lanes, y, False), np.array([-1.0, -4.0, -0.8, 2.0])
 
     def in_logs(point):
         prior, learn, guess, hit = 1 / (1 + np.exp(-point))

@@ -26,7 +26,7 @@ def example(forgets, varying, partial, seed=0):
         if forgets or name != "forget"
     }
     by_answer = {name: rng.normal(0, 0.5, (lanes.steps, lanes.width)) for name in varying}
-    return mastery.Logits(by_sequence, by_answer), mastery.Chains.of(lanes, y, partial)
+    return mastery.Logits(by_sequence, by_answer), mastery.PackedSequences.of(lanes, y, partial)
 
 
 def results(logits, chains):

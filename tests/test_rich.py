@@ -121,7 +121,9 @@ def test_predictions_follow_from_the_tables():
 def test_all_but_the_predictions_are_the_plain_model():
     frame, plain, rich = sample_log(), fitted("kt-irt"), fitted("kt-irt-rich")
     assert rich.model == eigm.KTIRT.rich()
-    assert eigm.KTIRT.rich(forget=0, ability="per_skill").plain == eigm.KTIRT(forget=0, ability="per_skill")
+    assert eigm.KTIRT.rich(forget=0, ability="per_skill").solved_as(eigm.MAP()) == eigm.KTIRT(
+        forget=0, ability="per_skill"
+    )
     for name, table in plain.params.items():
         pd.testing.assert_frame_equal(rich.params[name][table.columns], table, check_exact=True)
     pd.testing.assert_frame_equal(*(fit.trace(frame).drop(columns="p_correct") for fit in (rich, plain)))

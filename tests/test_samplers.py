@@ -22,9 +22,9 @@ from eigm.inference.mcmc.chains import Chains, Target, thinned
 from eigm.inference.mcmc.mixing import mixing
 from eigm.inference.mcmc.nuts import NoUTurn
 from eigm.inference.slice import Block, SliceKernel
-from eigm.models.tracing.mastery import Chains as MasteryChains
 from eigm.models.tracing.mastery import Logits
 from eigm.models.tracing.mastery_draws import draw_mastery
+from eigm.models.tracing.sequences import PackedSequences
 
 SHAPES = np.array([0.7, 2.0, 9.0])  # the logarithms of gamma variables lean to the left
 LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
@@ -168,7 +168,7 @@ def test_drawn_mastery_paths_have_their_exact_probabilities():
     )
     with jax.enable_x64(True):
         draw = jax.jit(jax.vmap(draw_mastery, (0, None, None)))
-        grids = draw(jax.random.split(jax.random.key(0), 20000), logits, MasteryChains.of(lanes, y, False))
+        grids = draw(jax.random.split(jax.random.key(0), 20000), logits, PackedSequences.of(lanes, y, False))
     drawn = lanes.collect(np.moveaxis(np.asarray(grids), 0, -1))
 
     def chance(event, name, added=0.0):

@@ -26,6 +26,7 @@ from eigm.inference.devices import sharding, threads
 from eigm.models.growth import curve as growth_curve
 from eigm.models.growth import ranks
 from eigm.models.mixed import glmm
+from eigm.results.saving import to_saved
 from tests.conftest import ROOT
 from tests.process_of_two import CASES, batch_of_logs, growth_log, mastery_log
 
@@ -182,7 +183,7 @@ def test_two_processes_give_the_fit_of_one_and_share_their_errors(two_processes)
         first, second = (eigm.load(two_processes / f"{case}-{index}.eigm") for index in (0, 1))
         expected = model.fit(log(), method)
         assert_same_fit(first, expected)
-        np.testing.assert_equal(first.to_saved(), second.to_saved())
+        np.testing.assert_equal(to_saved(first), to_saved(second))
         np.testing.assert_allclose(first.predict(log()), expected.predict(log()), atol=1e-6)
     assert_same_fit(eigm.load(two_processes / "plain.eigm"), eigm.EloGrowth().fit(growth_log()))
 
@@ -197,7 +198,7 @@ def test_two_processes_give_the_fit_of_one_and_share_their_errors(two_processes)
         "missing column": "optional columns must be the same",
         "blank difficulty": "column 'difficulty' is blank",
         "other settings": "1 has EloGrowth(k=1.3)",
-        "other model": "not by glicko",
+        "other model": "glicko cannot fit a shard",
         "sampling": "not by nuts",
     }
     for index in (0, 1):

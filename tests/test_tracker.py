@@ -266,7 +266,7 @@ def test_missing_and_misspelt_keywords_are_named():
         tracker.predict("ana", skil="a")
     with pytest.raises(TypeError, match="correct="):
         tracker.update("ana", skill="a")
-    with pytest.raises(ValueError, match="Elo"):
+    with pytest.raises(ValueError, match="rates items"):
         fitted("bkt").tracker(learn_items=True)
 
 

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import runpy
 import sys
 import warnings
 from pathlib import Path
@@ -26,6 +27,17 @@ simulate_app = typer.Typer(
     help="Write a simulated log, with the truth it was drawn from.", no_args_is_help=True
 )
 app.add_typer(simulate_app, name="simulate")
+
+
+@app.callback()
+def with_own_models(
+    models_from: Annotated[
+        list[Path] | None,
+        typer.Option(help="A Python file that registers models of your own.", exists=True, dir_okay=False),
+    ] = None,
+) -> None:
+    for path in models_from or ():
+        runpy.run_path(str(path))
 
 
 app.command()(fit)

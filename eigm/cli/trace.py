@@ -33,8 +33,8 @@ def trace(
     check_output(output, [model, *files, *(history or [])], "trace")
     chosen = computing_on(device)  # an absent GPU is refused before a long read
     fitted = load_fit(model)
-    log = read(files, fitted=fitted.reading, needs_outcomes=False)
-    earlier = read(history, fitted=fitted.reading) if history else None
+    log = read(files, fitted=fitted.scorer.reading, needs_outcomes=False)
+    earlier = read(history, fitted=fitted.scorer.reading) if history else None
     with chosen:
         if learners:
             write(fitted.learners(log, earlier).reset_index(), output)
@@ -48,8 +48,8 @@ def _write_as_traced(fitted: Any, log: Any, earlier: Any, smooth: bool, output: 
     from eigm.inference import progress
     from eigm.scoring.tracing import each_block
 
-    whole = fitted.with_history(log, earlier)
-    blocks = each_block(partial(fitted.trace_answers, smooth=smooth), whole)
+    whole = fitted.scorer.with_history(log, earlier)
+    blocks = each_block(partial(fitted.scorer.trace_answers, smooth=smooth), whole)
 
     def parts() -> Iterator[Any]:
         done = 0

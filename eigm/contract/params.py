@@ -127,6 +127,8 @@ def upper_bound(param: Param, values: Mapping[str, Any], xp: Any = jnp) -> Any:
 
 def with_priors(params: Mapping[str, Param], priors: Any) -> dict[str, Param]:
     """The parameters under a model's `priors=`, with each pooled one's mean and spread added."""
+    if not params:
+        raise ValueError("a model needs a parameter, if only one that is held: Param(0.0, free=False)")
     complete: dict[str, Param] = {}
     for name, param in params.items():
         if priors == "flat" or name in (priors or ()):

@@ -5,13 +5,15 @@ from __future__ import annotations
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import zip_longest
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from eigm.data.columns import cells
-from eigm.data.labels import Labels
+from eigm.data.labels import Labels, skill_components
 from eigm.data.responses import Responses
 from eigm.data.roles import LABEL_ROLES, ROLES, plain
 from eigm.errors import DataError
@@ -35,6 +37,25 @@ class Context:
     def has_no_skills(self) -> bool:
         """Whether the model reads skills and was fitted without any, so that all answers are of one."""
         return any(list(self.labels.get(dim, ())[:2]) == [""] for dim in ("skill", "component"))
+
+    @cached_property
+    def _positions(self) -> dict[str, dict[str, int]]:
+        return {}
+
+    def coded(self, name: str, kind: str, label: str) -> list[int]:
+        """A label as the `Input` of this name and kind gives it to the step, in a log and in a live answer alike."""
+        if kind == "key":
+            return [zlib.crc32(label.encode(errors="replace")) >> 1]
+        if kind not in ("label", "components") or name not in self.labels:
+            raise ValueError(
+                f"the input {name!r} is a 'number' or a 'key', or else a 'label' or 'components' with labels of that "
+                "name in the Context from prepare"
+            )
+        if (known := self._positions.get(name)) is None:
+            known = self._positions[name] = {each: at for at, each in enumerate(self.labels[name].tolist())}
+        return [
+            known.get(part, len(known)) for part in ([label] if kind == "label" else skill_components(label))
+        ]
 
     def merged(self, other: Context) -> Context:
         return Context(
@@ -87,16 +108,12 @@ def difficulties_in(log: Responses) -> np.ndarray:
     return np.full(log.size, np.nan) if log.difficulty is None else log.difficulty
 
 
-def key_of(label: str) -> int:
-    return zlib.crc32(label.encode(errors="replace")) >> 1
-
-
 def encode(log: Responses, inputs: Mapping[str, Input], context: Context) -> Row:
     """Each input as an array with one entry an answer."""
     rows = {}
     for name, (column, kind, needed) in inputs.items():
         # A column that was denied its role, such as a `time` of durations, may still be a feature.
-        absent = getattr(log, name) is None if name in ROLES else not has_column(log, column)
+        absent = getattr(log, name) is None if name == column in ROLES else not has_column(log, column)
         if needed and absent:
             raise DataError(f"the log has no {column} column: {needed}")
         if kind == "number" and absent:
@@ -108,12 +125,21 @@ def encode(log: Responses, inputs: Mapping[str, Input], context: Context) -> Row
                 raise DataError(
                     f"{cells.row_name(row)}, column {log.roles.get(column, column)!r} is blank: {needed}"
                 )
-        elif kind == "label":
-            rows[name] = labels_in(log, column).codes_in(context.labels[name])
-        elif kind == "key":
-            labels = labels_in(log, column)
-            rows[name] = np.array([key_of(label) for label in labels.names.tolist()], np.int32)[labels.codes]
         else:
-            components = labels_in(log, column).components()
-            rows[name] = np.where(components.codes < 0, -1, components.codes_in(context.labels[name]))
+            labels = labels_in(log, column)
+            if kind == "label" and labels.names is context.labels.get(name):  # as in the training log
+                rows[name] = labels.codes
+                continue
+            coded = [context.coded(name, kind, label) for label in labels.names.tolist()]
+            codes = np.array(list(zip_longest(*coded, fillvalue=-1)), np.int32).T
+            rows[name] = (codes if kind == "components" else codes[:, 0])[labels.codes]
     return rows
+
+
+def only_skill(log: Responses, context: Context) -> np.ndarray:
+    """Each item's skill, or -1 for an item that is met under several."""
+    item, skill = (labels_in(log, role).codes_in(context.labels[role]) for role in ("item", "skill"))
+    only = np.full(len(context.labels["item"]) + 1, -1, np.int32)
+    only[item] = skill
+    only[item[only[item] != skill]] = -1
+    return only

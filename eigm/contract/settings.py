@@ -1,10 +1,54 @@
-"""A model's settings as JSON values. A distribution is a name and numbers."""
+"""A model's settings: how they are declared, and their JSON values, where a distribution is a name and numbers."""
 
 import inspect
+import math
+import numbers
 from collections.abc import Mapping
+from dataclasses import MISSING, field
+from functools import partial
 from typing import Any
 
 import numpy as np
+
+
+def number(
+    default: Any = None,
+    least: float = -math.inf,
+    most: float = math.inf,
+    *,
+    open: bool = False,
+    words: tuple[Any, ...] = (None,),
+    kw_only: Any = MISSING,
+) -> Any:
+    """A setting that is a number in a range, without its ends if `open`, or else one of the `words`.
+
+    It is data, so that another value compiles nothing, and reaches the step as a `Param` or a constant.
+    """
+    check = partial(require_number, least=least, most=most, open=open, words=words)
+    return field(default=default, metadata={"check": check, "data": True}, kw_only=kw_only)
+
+
+def choice(*options: Any) -> Any:
+    """A setting that is one of the options, by default the first."""
+
+    def check(name: str, value: Any) -> None:
+        if value not in options:
+            raise ValueError(f"{name} is one of {', '.join(map(repr, options))}, not {value!r}")
+
+    return field(default=options[0], metadata={"check": check})
+
+
+def require_number(
+    name: str, value: Any, least: float, most: float, open: bool = False, words: tuple[Any, ...] = (None,)
+) -> None:
+    if isinstance(value, str | None) and value in words:
+        return
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+    if not is_number or not (least < value < most if open else least <= value <= most):
+        ends = zip(("above", "below") if open else ("at least", "at most"), (least, most), strict=True)
+        limits = " and ".join(f"{word} {end:g}" for word, end in ends if math.isfinite(end))
+        wanted = f"a number {limits}".strip() + ", or None to estimate it" * (None in words)
+        raise ValueError(f"{name} must be {wanted}, not {value!r}")
 
 
 def encode_setting(value: Any) -> Any:

@@ -38,8 +38,8 @@ class Lanes:
 
     steps: int
     cell: np.ndarray  # [answers]: the flat position in the grid
-    seat: np.ndarray  # [sequences]: the flat position in [groups, width]
-    length: np.ndarray  # [groups, width], 0 for an empty seat
+    position: np.ndarray  # [sequences]: the flat position in [groups, width]
+    length: np.ndarray  # [groups, width], 0 where there is no sequence
     offset: np.ndarray  # [groups]: each group's first step
 
     @classmethod
@@ -61,12 +61,12 @@ class Lanes:
         width = min(widest, 2**power if power < 4 else 4 ** (power // 2))
         by_kind = np.arange(len(lengths)) if kind is None else stable_order(kind)
         order = by_kind[stable_order(longest - lengths[by_kind])]
-        seat = np.empty(len(lengths), np.int64)
-        seat[order] = np.arange(len(lengths))
+        position = np.empty(len(lengths), np.int64)
+        position[order] = np.arange(len(lengths))
         groups = round_up(-(-len(lengths) // width), least=4)
         length = pad(lengths[order].astype(np.int32), groups * width).reshape(groups, width)
         offset = np.cumsum(length[:, 0], dtype=np.int32) - length[:, 0]
-        first_cell = offset[seat // width].astype(np.int64) * width + seat % width
+        first_cell = offset[position // width].astype(np.int64) * width + position % width
         if sequence is None or place is None:
             begins = np.cumsum(lengths) - lengths
             cell = np.repeat(first_cell - begins * width, lengths) + np.arange(
@@ -74,7 +74,7 @@ class Lanes:
             )
         else:
             cell = first_cell[sequence] + place.astype(np.int64) * width
-        return cls(round_up(length[:, 0].sum()), cell, seat, length, offset)
+        return cls(round_up(length[:, 0].sum()), cell, position, length, offset)
 
     @property
     def width(self) -> int:
@@ -103,8 +103,8 @@ class Lanes:
         """`[steps, width, ...]` back to `[answers, ...]`."""
         return np.asarray(grid).reshape(-1, *grid.shape[2:])[self.cell]
 
-    def seated(self, by_sequence: np.ndarray) -> np.ndarray:
-        """`[sequences]` to `[groups, width]`, with zeros in the empty seats."""
-        seats = np.zeros(self.length.size, by_sequence.dtype)
-        seats[self.seat] = by_sequence
-        return seats.reshape(self.length.shape)
+    def spread_sequences(self, by_sequence: np.ndarray) -> np.ndarray:
+        """`[sequences]` to `[groups, width]`, with zeros where there is none."""
+        grid = np.zeros(self.length.size, by_sequence.dtype)
+        grid[self.position] = by_sequence
+        return grid.reshape(self.length.shape)

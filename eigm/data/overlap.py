@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,12 +10,9 @@ import pandas as pd
 from eigm.data.columns.cells import row_name
 from eigm.errors import DataError
 
-if TYPE_CHECKING:
-    from eigm.data.responses import Responses
 
-
-def check_one_sequence(log: Responses, source: np.ndarray, parts: str) -> None:
-    """Refuse a joined log whose parts restart the order or overlap. `source` numbers each answer's part."""
+def check_one_sequence(log: Any, source: np.ndarray, parts: str) -> None:
+    """Refuse joined `Responses` whose parts restart the order or overlap. `source` numbers each answer's part."""
     if (role := log.key) is None:
         return
     ties = log.tied(getattr(log, role))

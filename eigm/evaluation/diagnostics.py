@@ -58,8 +58,8 @@ def estimated_learning(fit: Fit, log: Source) -> pd.Series:
 
     Both are `mastery_before`, so the first is the skill's prior (Khajah et al., figure 4).
     """
-    log = fit.with_history(log)
-    traced = fit.trace_answers(log)
+    log = fit.scorer.with_history(log)
+    traced = fit.scorer.trace_answers(log)
     if "mastery_before" not in traced:
         raise ValueError(f"{type(fit.model).__name__} has no mastery to learn; BKT and KTIRT do")
     answers = _by_sequence(log).assign(mastery=traced["mastery_before"])[~np.isnan(log.correct)]
@@ -69,10 +69,10 @@ def estimated_learning(fit: Fit, log: Source) -> pd.Series:
 
 def learning_curves(log: Source, fit: Fit | None = None) -> pd.DataFrame:
     """By skill and opportunity from 1: the mean outcome `observed`, `n` answers, and a fit's `predicted`."""
-    log = read(log) if fit is None else fit.with_history(log)
+    log = read(log) if fit is None else fit.scorer.with_history(log)
     answers = _by_sequence(log).assign(observed=log.correct)
     if fit is not None:
-        answers["predicted"] = fit.trace_answers(log)["p_correct"]
+        answers["predicted"] = fit.scorer.trace_answers(log)["p_correct"]
     answered = ~np.isnan(log.correct)
     answers = answers[answered].assign(opportunity=log.select(answered).sequences()[1] + 1)
     groups = (
@@ -151,8 +151,8 @@ def curve_band(fit: Fit, log: Source, resamples: int = 200, seed: int = 0) -> pd
 
 def errors_by_iteration(fit: Fit, log: Source, reference: str = "reference") -> pd.DataFrame:
     """At each iteration, the `rmse`, `bias` and `spearman` of a fit's abilities against a column of true ones."""
-    log = fit.with_history(log)
-    traced = fit.trace_answers(log)
+    log = fit.scorer.with_history(log)
+    traced = fit.scorer.trace_answers(log)
     if "ability" not in traced:
         raise ValueError(f"{type(fit.model).__name__} estimates no ability")
     columns = cells.numbers(log.column(reference)), traced["ability"], log.iteration

@@ -16,7 +16,7 @@ from eigm.data.read.pipeline import read
 from eigm.data.responses import Responses
 from eigm.errors import DataError, listed
 from eigm.inference.methods import METHODS, Method, as_method
-from eigm.models.batches import Job, fit_each
+from eigm.models.batches import Pair, fit_each
 from eigm.models.model import Model
 from eigm.models.registry import MODELS, model_class
 from eigm.results.fit import Fit
@@ -81,7 +81,7 @@ def _model_and_method(entry: Any) -> tuple[Model, Method]:
     return model, as_method(method)
 
 
-def fit_all(jobs: Iterable[Job], method: str | Method = "map", seed: int = 0) -> Iterator[Fit]:
+def fit_all(jobs: Iterable[Pair], method: str | Method = "map", seed: int = 0) -> Iterator[Fit]:
     """Each `(model, log)`'s fit, in batches. An error is raised, and warnings are left in `fit.warnings`."""
     for result in fit_each(jobs, method, seed):
         if isinstance(result, Exception):
@@ -166,7 +166,7 @@ def run_trial(model: Model, method: Method, splits: list[Split], seed: int) -> T
     fits = list(fit_all(((model, split.train) for split in splits), method, seed))
     seconds, parts = time.perf_counter() - began, []
     for fit, split in zip(fits, splits, strict=True):
-        columns = fit.trace_answers(split.test)
+        columns = fit.scorer.trace_answers(split.test)
         parts.append(
             pd.DataFrame({n: columns[n][split.scored] for n in ("p_correct", "ability") if n in columns})
         )

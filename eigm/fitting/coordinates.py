@@ -37,7 +37,7 @@ POOL_PARTS = ("mean", "sd", "slope")  # a pool's own parameters are `<name>_<par
 FLAT_PRECISION = 0.1  # what scales a parameter whose prior is not normal
 
 
-class Slot(NamedTuple):
+class ParamSpan(NamedTuple):
     """What is structure about a parameter. Its entries are `size` in a row from `first`."""
 
     name: str
@@ -78,14 +78,16 @@ class Entries(NamedTuple):
 class Params(Mapping[str, Param]):
     """The parameters by name, held as one table. In the vector they lie in order of name."""
 
-    def __init__(self, slots: tuple[Slot, ...], table: Any, distributions: Mapping[str, Any]) -> None:
-        self.slots, self.table, self.distributions = slots, table, distributions
+    def __init__(self, spans: tuple[ParamSpan, ...], table: Any, distributions: Mapping[str, Any]) -> None:
+        self.spans, self.table, self.distributions = spans, table, distributions
 
     @classmethod
     def of(cls, params: Mapping[str, Param], labels: Mapping[str, Sized]) -> Params:
         """Parameters with an entry for each label. Padding follows those: its first entry is the population."""
+        for name, param in params.items():
+            _check(name, param, labels)
         counts = {name: len(labels[param.dim]) if param.dim else 1 for name, param in params.items()}
-        slots = _laid_out(
+        spans = _laid_out(
             tuple(
                 (
                     name,
@@ -100,20 +102,20 @@ class Params(Mapping[str, Param]):
         )
         given = {
             s.name: params[s.name].prior
-            for s in slots
+            for s in spans
             if s.prior == "other" and params[s.name].prior is not None
         }
-        table = _blank_table(slots).copy()
-        made = cls(slots, table, jax.tree.map(lambda leaf: np.array(leaf, float), given))
+        table = _blank_table(spans).copy()
+        made = cls(spans, table, jax.tree.map(lambda leaf: np.array(leaf, float), given))
         entries = made.entries
-        for slot in slots:
-            count = counts[slot.name]
+        for span in spans:
+            count = counts[span.name]
             own, rest = (
-                slice(slot.first, slot.first + count),
-                slice(slot.first + count, slot.first + slot.size),
+                slice(span.first, span.first + count),
+                slice(span.first + count, span.first + span.size),
             )
-            _write(entries, own, params[slot.name])
-            if slot.dim:
+            _write(entries, own, params[span.name])
+            if span.dim:
                 entries.value[rest] = np.add.reduce(entries.value[own]) / count
                 entries.upper[rest] = np.maximum.reduce(entries.upper[own])
                 entries.padding[rest] = np.maximum.reduce(entries.free[own])
@@ -121,9 +123,9 @@ class Params(Mapping[str, Param]):
 
     def __or__(self, changed: Mapping[str, Param]) -> Params:
         """The same parameters with some of their numbers changed, on the host."""
-        copy = Params(self.slots, np.array(self.table), self.distributions)
+        copy = Params(self.spans, np.array(self.table), self.distributions)
         for name, param in changed.items():
-            _write(copy.entries, self._slot[name].where, param)
+            _write(copy.entries, self._span[name].where, param)
         return copy._scaled()
 
     def _scaled(self) -> Params:
@@ -134,11 +136,11 @@ class Params(Mapping[str, Param]):
         return self
 
     def tree_flatten(self) -> tuple[Any, Any]:
-        return (self.table, self.distributions), self.slots
+        return (self.table, self.distributions), self.spans
 
     @classmethod
-    def tree_unflatten(cls, slots: tuple[Slot, ...], children: Any) -> Params:
-        return cls(slots, *children)
+    def tree_unflatten(cls, spans: tuple[ParamSpan, ...], children: Any) -> Params:
+        return cls(spans, *children)
 
     @property
     def entries(self) -> Entries:
@@ -153,57 +155,61 @@ class Params(Mapping[str, Param]):
         return self.table.shape[-1]
 
     @cached_property
-    def _slot(self) -> dict[str, Slot]:
-        return {slot.name: slot for slot in self.slots}
+    def _span(self) -> dict[str, ParamSpan]:
+        return {span.name: span for span in self.spans}
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._slot)
+        return iter(self._span)
 
     def __len__(self) -> int:
-        return len(self.slots)
+        return len(self.spans)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._slot
+        return name in self._span
 
     def __getitem__(self, name: str) -> Param:
         return self._views[name] if isinstance(self.table, np.ndarray) else self._view(name)
 
     @cached_property
     def _views(self) -> dict[str, Param]:
-        return {name: self._view(name) for name in self._slot}
+        return {name: self._view(name) for name in self._span}
 
     def _view(self, name: str) -> Param:
-        slot = self._slot[name]
-        own = self.table[:, slot.where] if slot.dim else self.table[:, slot.first]
+        span = self._span[name]
+        own = self.table[:, span.where] if span.dim else self.table[:, span.first]
         value, information, upper, free, at_bound, padding, covariate, loc, scale = own[:9]
         prior: Any = self.distributions.get(name)
-        if slot.prior != "other":
-            prior = Normal(loc, scale) if slot.prior == "normal" else Pooled(Normal(0.0, 1.0))
+        if span.prior != "other":
+            prior = Normal(loc, scale) if span.prior == "normal" else Pooled(Normal(0.0, 1.0))
         covariate = covariate if f"{name}_slope" in self else None
         flags = free != 0, upper, at_bound != 0, padding != 0
         return Param(
-            value, prior, information, *flags, covariate, slot.link, slot.dim, slot.below_complement_of
+            value, prior, information, *flags, covariate, span.link, span.dim, span.below_complement_of
         )
 
     def unconstrained(self, values: np.ndarray) -> np.ndarray:
         """A vector of values on the unconstrained scale, on the host."""
         vector, upper = values.copy(), self.entries.upper.copy()
-        for slot in self.slots:
-            if slot.below_complement_of:
-                other = values[self._slot[slot.below_complement_of].where]
-                upper[slot.where] = np.minimum(upper[slot.where], 1 - other)
-        for link in {slot.link for slot in self.slots} - {"real"}:
+        for span in self.spans:
+            if span.below_complement_of:
+                other = values[self._span[span.below_complement_of].where]
+                upper[span.where] = np.minimum(upper[span.where], 1 - other)
+        for link in {span.link for span in self.spans} - {"real"}:
             own = self.entries.link == LINKS.index(link)
             vector[own] = to_unconstrained(link, values[own], upper[own], np)
         return vector
 
+    def labels_of(self, dim: str) -> int:
+        """How many entries each parameter of a dimension has, padding included."""
+        return next(span.size for span in self.spans if span.dim == dim)
+
     def named(self, vector: Any) -> Values:
         """Each parameter's part of a vector."""
-        return {slot.name: vector[slot.where] for slot in self.slots}
+        return {span.name: vector[span.where] for span in self.spans}
 
     def joined(self, parts: Values, xp: Any = jnp) -> Any:
         """The vector of each parameter's part."""
-        return xp.concatenate([xp.ravel(parts[name]) for name in sorted(self._slot)])
+        return xp.concatenate([xp.ravel(parts[name]) for name in sorted(self._span)])
 
     @property
     def precision(self) -> np.ndarray:
@@ -221,7 +227,7 @@ class Params(Mapping[str, Param]):
 
     def _normal(self, entries: Entries, unconstrained: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Each entry's normal prior: its mean and the logarithm of its spread, given the pools' parameters."""
-        pooled = [slot.name for slot in self.slots if slot.prior == "pooled"]
+        pooled = [span.name for span in self.spans if span.prior == "pooled"]
         if not pooled:
             return entries.loc, jnp.log(entries.scale)
         sloped = any(f"{name}_slope" in self for name in pooled)
@@ -242,12 +248,11 @@ class Params(Mapping[str, Param]):
         entries = self.entries
         plain = entries.start + entries.step * whitened
         mean, log_spread = normal = self._normal(entries, plain)
-        if all(slot.prior != "pooled" for slot in self.slots):
+        if all(span.prior != "pooled" for span in self.spans):
             return plain, jnp.zeros_like(plain), normal
         pooled, spread = entries.prior == PRIORS.index("pooled"), jnp.exp(log_spread)
-        weight = jnp.where(
-            pooled, 1 + entries.information * spread**2, 1
-        )  # of the data and the prior, to the prior's
+        # Of the data and the prior, to the prior's.
+        weight = jnp.where(pooled, 1 + entries.information * spread**2, 1)
         moved = entries.start * (weight - 1) + mean + spread * jnp.sqrt(weight) * entries.free * whitened
         log_jacobian = jnp.where(pooled, entries.free * (log_spread - jnp.log(weight) / 2), 0)
         return jnp.where(pooled, moved, plain) / weight, log_jacobian, normal
@@ -256,7 +261,7 @@ class Params(Mapping[str, Param]):
         """The values by name."""
         entries, vector, divisor = self.entries, unconstrained, jnp.ones_like(unconstrained)
         moves = entries.free + entries.padding > 0
-        for link in sorted({slot.link for slot in self.slots} - {"real"}):
+        for link in sorted({span.link for span in self.spans} - {"real"}):
             own = moves & (entries.link == LINKS.index(link))
             if link == "probability":
                 vector = jnp.where(own, entries.upper, vector)
@@ -264,11 +269,11 @@ class Params(Mapping[str, Param]):
             else:
                 vector = jnp.where(own, to_value(link, unconstrained), vector)
         values = self.named(jnp.where(moves, vector, entries.value) / divisor)
-        for slot in self.slots:
-            if slot.below_complement_of:
-                param = self[slot.name]
-                narrowed = values[slot.name] * upper_bound(param, values) / param.upper
-                values[slot.name] = jnp.where(moves[slot.where], narrowed, param.value)
+        for span in self.spans:
+            if span.below_complement_of:
+                param = self[span.name]
+                narrowed = values[span.name] * upper_bound(param, values) / param.upper
+                values[span.name] = jnp.where(moves[span.where], narrowed, param.value)
         return values
 
     def log_priors(self, unconstrained: jax.Array, values: Values, jacobian: bool) -> jax.Array:
@@ -282,16 +287,16 @@ class Params(Mapping[str, Param]):
             -(((unconstrained - mean) * jnp.exp(-log_spread)) ** 2) / 2 - log_spread - np.log(2 * np.pi) / 2
         )
         terms = jnp.where(self.entries.prior == PRIORS.index("other"), 0, normal)
-        for slot in self.slots:
-            if slot.prior == "other" and (jacobian or slot.name in self.distributions):
-                param = self[slot.name]
+        for span in self.spans:
+            if span.prior == "other" and (jacobian or span.name in self.distributions):
+                param = self[span.name]
                 upper = upper_bound(param, values)
                 # A held value may lie outside the prior's support, and would spoil the gradient.
-                value = jnp.where(param.free, values[slot.name], to_value(slot.link, 0.0, upper))
+                value = jnp.where(param.free, values[span.name], to_value(span.link, 0.0, upper))
                 with jax.numpy_rank_promotion("allow"):  # NumPyro's densities rely on it
                     term = 0.0 if param.prior is None else param.prior.log_prob(value)
-                stretch = jnp.log(link_slope(slot.link, value, upper)) if jacobian else 0.0
-                terms = terms.at[slot.where].set(term + stretch)
+                stretch = jnp.log(link_slope(span.link, value, upper)) if jacobian else 0.0
+                terms = terms.at[span.where].set(term + stretch)
         return jnp.where(self.entries.free > 0, terms, 0)
 
     def at(self, whitened: jax.Array) -> tuple[Values, jax.Array]:
@@ -299,6 +304,17 @@ class Params(Mapping[str, Param]):
         unconstrained, stretch, normal = self._unwhiten(whitened)
         values = self.constrain(unconstrained)
         return values, self._log_priors(unconstrained, values, False, *normal) + stretch
+
+
+def _check(name: str, param: Param, labels: Mapping[str, Sized]) -> None:
+    if param.link not in LINKS:
+        raise ValueError(f"the link of {name} is one of {LINKS}, not {param.link!r}")
+    if param.dim and param.dim not in labels:
+        raise ValueError(
+            f"{name} has dim={param.dim!r}, so the Context from prepare needs labels of that name"
+        )
+    if not param.dim and (np.ndim(param.value) or np.ndim(param.information)):
+        raise ValueError(f"{name} has an array of values or information, so it needs dim=")
 
 
 def _kind(param: Param) -> str:
@@ -325,21 +341,21 @@ def _write(entries: Entries, where: Any, param: Param) -> None:
 
 
 @lru_cache(maxsize=256)
-def _laid_out(described: tuple[tuple[Any, ...], ...]) -> tuple[Slot, ...]:
+def _laid_out(described: tuple[tuple[Any, ...], ...]) -> tuple[ParamSpan, ...]:
     first, end = {}, 0
     for name, size, *_ in sorted(described, key=lambda each: each[0]):
         first[name], end = end, end + size
-    return tuple(Slot(name, first[name], *rest) for name, *rest in described)
+    return tuple(ParamSpan(name, first[name], *rest) for name, *rest in described)
 
 
 @lru_cache(maxsize=16)
-def _blank_table(slots: tuple[Slot, ...]) -> np.ndarray:
-    """A table that holds only what follows from the slots."""
-    size, first = sum(slot.size for slot in slots), {slot.name: slot.first for slot in slots}
+def _blank_table(spans: tuple[ParamSpan, ...]) -> np.ndarray:
+    """A table that holds only what follows from the spans."""
+    size, first = sum(span.size for span in spans), {span.name: span.first for span in spans}
     entries = Entries(*(table := np.zeros((len(Entries._fields), size))))
     entries.scale[:] = 1
-    for slot in slots:
-        entries.link[slot.where], entries.prior[slot.where] = LINKS.index(slot.link), PRIORS.index(slot.prior)
+    for span in spans:
+        entries.link[span.where], entries.prior[span.where] = LINKS.index(span.link), PRIORS.index(span.prior)
         for part, row in zip(POOL_PARTS, entries[-3:], strict=True):
-            row[slot.where] = first.get(f"{slot.name}_{part}", size) if slot.prior == "pooled" else size
+            row[span.where] = first.get(f"{span.name}_{part}", size) if span.prior == "pooled" else size
     return table

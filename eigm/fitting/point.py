@@ -1,92 +1,94 @@
-"""Point estimates: preparation on the host, a JAX solve, and labelling on the host."""
+"""Point estimates: each log is prepared, a stack of them is solved, and each is labelled."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from eigm.contract import params as scales
+from eigm.contract.definition import Definition
+from eigm.contract.estimates import Estimates, Table, boundary_warning, counts_of
 from eigm.contract.params import Link, Param, Pooled, Values
+from eigm.contract.protocols import as_protocol
 from eigm.contract.rows import Context
-from eigm.data.lanes import pad
 from eigm.data.responses import Responses
-from eigm.errors import listed
 from eigm.fitting.coordinates import Params
-from eigm.fitting.problem import Problem, loss, surrogate
-from eigm.fitting.uncertainty import prepare_variances, variances, with_intervals
-from eigm.inference.devices.compiled import compiling_ahead, entry_point
-from eigm.inference.devices.sharding import add_blocks
-from eigm.inference.devices.work import work, working_on
-from eigm.inference.methods import EM, ML, PointEstimate
-from eigm.inference.search.em import expectation_maximisation
-from eigm.inference.search.optimise import Solution, Start, loosened, minimise, minimise_with
-from eigm.results.fit import Fit, Table, counts_of
+from eigm.fitting.problem import Problem
+from eigm.fitting.protocols import KnowsCurvature
+from eigm.fitting.solving import solve
+from eigm.fitting.stacked import Problems
+from eigm.fitting.uncertainty import by_differences, values_and_variances, with_intervals
+from eigm.inference.devices.work import working_on
+from eigm.inference.methods import ML, Method, PointEstimate
+from eigm.inference.search.descent import Solution
 
-if TYPE_CHECKING:
-    from eigm.models.model import Model
-
-FLOAT32_TOLERANCE = 2e-8  # rounding hides a smaller gain
 NEAR_BOUND = 8.0  # an unconstrained estimate this far out has no finite maximum, for practical purposes
 
 
-def estimate_point(model: Model, log: Responses, method: PointEstimate, seed: int) -> Fit:
-    flat = isinstance(method, ML) or model.priors == "flat"
-    problem, context = Problem.of(model, log, flat)
-    if (batch := work().batch) is not None:
-        problem = replace(problem, blocks=batch.in_common_shape(problem.blocks))
-    on_device = placed(problem)
-    params, reported, coupled = problem.params, model.reported(problem.params), model.coupled(context)
-    refined = isinstance(method, ML) and problem.variational
+class Prepared(NamedTuple):
+    model: Definition
+    problem: Problem
+    context: Context
+    log: Responses
 
-    def prepare_results() -> None:
-        if not refined:
-            with working_on(once=True):
-                _evaluate.prepare(on_device, problem.longest_moves(), coupled)
-        if model.variances is None and params.entries.free.any():
-            prepare_variances(on_device, tuple(reported))
 
-    with compiling_ahead(prepare_results):
-        solution, record = find_mode(model, problem, on_device, method, seed)
-    if refined:
-        problem = replace(problem, placement=jax.tree.map(np.asarray, _place(on_device, solution.x)))
-        on_device = placed(replace(on_device, placement=problem.placement))
-        solution = _refine_by_quadrature(problem, on_device, solution, method)
-        record["objective"] = -float(solution.loss)
+def prepare(model: Definition, log: Responses, method: Method) -> Prepared:
+    return Prepared(model, *Problem.of(model, log, isinstance(method, ML)), log)
 
-    with working_on(once=True):
-        values, log_likelihood, between = jax.tree.map(np.asarray, _evaluate(on_device, solution.x, coupled))
-    variance = model.variances and model.variances(problem, on_device, solution.x)
-    joint = True
-    if variance is None:
-        coupling = (coupled, between) if coupled else None
-        variance, joint = variances(
-            problem, on_device, solution, tuple(reported), log.total_answers, coupling
-        )
-    shared = {} if joint else model.shared_variance(values, log)
-    tables = _tables(reported, values, variance, shared, context)
 
-    record |= counts_of(log) | {"steps": int(solution.steps)}
+def point_estimates(each: Sequence[Prepared], room: int, method: PointEstimate, seed: int) -> list[Estimates]:
+    """The estimates of logs whose problems have one shape, solved in a stack with this `room`."""
+    problems, solution, record = solve(Problems.of([own.problem for own in each], room), method, seed)
+    model, first, x = problems.model, problems.each[0], solution.x
+    _, gradient, log_likelihoods, _ = problems.evaluate(x)
+    if first.variational:
+        with working_on(once=True):
+            log_likelihoods = problems.stack.map(_by_quadrature, x)
+    known = as_protocol(KnowsCurvature, model).variances(problems, x, gradient)
+    found = known or by_differences(problems, x, gradient)
+    stacks = values_and_variances(problems, x, found, tuple(model.reported(first.params)))
+
+    def labelled(number: int) -> Estimates:
+        values, variances = ({name: stack[number] for name, stack in own.items()} for own in stacks)
+        own, uncertainty = Solution(*(field[number] for field in solution)), found[number]
+        figures = uncertainty.variances or variances, uncertainty.joint, float(log_likelihoods[number])
+        return _label(each[number], method, own, record, values, *figures)
+
+    return list(map(labelled, range(len(each))))
+
+
+def _by_quadrature(problem: Problem, x: jax.Array) -> jax.Array:
+    return replace(problem, placement=problem.place(x)).log_likelihood(problem.values_and_prior(x)[0])
+
+
+def _label(
+    prepared: Prepared,
+    method: PointEstimate,
+    solution: Solution,
+    record: dict[str, Any],
+    values: Values,
+    variances: Values,
+    joint: bool,
+    log_likelihood: float,
+) -> Estimates:
+    (model, problem, context, log), params = prepared, prepared.problem.params
+    shared = {} if joint else as_protocol(KnowsCurvature, model).shared_variance(values, log)
+    tables = _tables(model.reported(problem.params), values, variances, shared, context)
+    record = {"objective": -float(solution.loss)} | record | counts_of(log) | {"steps": int(solution.steps)}
     if isinstance(method, ML):
         estimated = np.count_nonzero(params.entries.free + params.entries.at_bound)
         record["parameters"] = int(estimated) - context.facts.get("constraints", 0)
-    warnings = _at_bounds(params, values, context) if flat else {}
+    warnings = _at_bounds(params, values, context) if isinstance(method, ML) or model.priors == "flat" else {}
     if not solution.converged:
         warnings["convergence"] = (
             f"{model!r} did not converge in {solution.steps} steps; "
             f"try eigm.{type(method).__name__}(max_steps=..., starts=...), or hold some parameters fixed"
         )
     draws = with_population(params, {name: values[name][None] for name in params}, context)
-    return Fit(model, method.name, context, draws, tables, float(log_likelihood), record, warnings)
-
-
-def placed(problem: Problem) -> Problem:
-    """In a batch a problem stays on the host, to be stacked with others."""
-    return problem if work().batch else problem.on_device()
+    return Estimates(model, method.name, context, draws, tables, log_likelihood, record, warnings)
 
 
 def _tables(
@@ -109,68 +111,6 @@ def _tables(
     return tables
 
 
-def find_mode(
-    model: Model, problem: Problem, on_device: Problem, method: PointEstimate, seed: int
-) -> tuple[Solution, Values]:
-    """The best solution over the starts, and the solver's record."""
-    searched = model.search_starts(problem, method, seed)
-    limit = problem.longest_moves()
-    starts = [searched or Start(np.zeros_like(limit), model.preconditioner(problem))]
-    if searched is None and (method.starts or 1) > 1:
-        spread, size = limit / (4 * scales.LONGEST_MOVE), problem.params.size
-        moves = np.random.default_rng(seed).normal(0, spread[:size], ((method.starts or 1) - 1, size))
-        starts += [starts[0]._replace(x=pad(move, len(limit))) for move in moves]
-    solved = [_solve(problem, on_device, start, limit, method) for start in starts]
-    return min(solved, key=lambda each: np.inf if np.isnan(each[0].loss) else each[0].loss)
-
-
-def _solve(
-    problem: Problem, on_device: Problem, start: Start, limit: np.ndarray, method: PointEstimate
-) -> tuple[Solution, Values]:
-    units = np.count_nonzero(problem.blocks["learner"]) if problem.variational else 0
-    free = int(np.count_nonzero(problem.params.entries.free) + 2 * units)
-    x, steps = start.x, 0
-    if isinstance(method, EM):
-        stopping = loosened(method.tolerance, free), method.max_steps
-        solution, path = expectation_maximisation(loss, surrogate, on_device, x, limit, *stopping)
-        return solution, {"objective": -float(solution.loss), "objective_path": [-value for value in path]}
-
-    def search(problem: Problem, x: np.ndarray, tolerance: float, free: int) -> Solution:
-        stopping = tolerance, method.max_steps
-        if method.optimizer is None:
-            return minimise(loss, problem, x, limit, *stopping, start.preconditioner, free)
-        return minimise_with(method.optimizer, loss, problem, x, *stopping)
-
-    if (dtype := work().dtype) != on_device.dtype:
-        # Single precision goes as far as it can see, which may be a standard error short of the optimum.
-        rough = search(replace(on_device, dtype=dtype), x, max(method.tolerance, FLOAT32_TOLERANCE), free=0)
-        x, steps = rough.x, rough.steps
-    solution = search(on_device, x, method.tolerance, free)
-    return solution._replace(steps=solution.steps + steps), {"objective": -float(solution.loss)}
-
-
-_place = entry_point(Problem.place)
-
-
-def _refine_by_quadrature(
-    problem: Problem, on_device: Problem, rough: Solution, method: PointEstimate
-) -> Solution:
-    """Maximise the likelihood itself, with nodes where the variational fit found each unit."""
-    limit = problem.longest_moves()
-    solution, _ = _solve(problem, on_device, Start(rough.x[: len(limit)]), limit, method)
-    return solution._replace(steps=rough.steps + solution.steps)
-
-
-@partial(entry_point, static_argnums=2)
-def _evaluate(problem: Problem, x: jax.Array, coupled: str | None) -> tuple[Values, jax.Array, Any]:
-    """The values, the log-likelihood and any coupling."""
-    values = problem.values_and_prior(x)[0]
-    at_nodes = replace(problem, placement=problem.place(x)) if problem.variational else problem
-    complete = problem.complete(values)
-    between = add_blocks(problem.model.coupling, complete, problem.blocks, problem.mesh) if coupled else None
-    return complete, at_nodes.log_likelihood(values), between
-
-
 def with_population(params: Mapping[str, Param], draws: Values, context: Context) -> Values:
     """Draws without their padding, but with a last entry for labels that the fit never saw.
 
@@ -189,18 +129,11 @@ def with_population(params: Mapping[str, Param], draws: Values, context: Context
 def _at_bounds(params: Params, values: Values, context: Context) -> dict[str, Any]:
     names, entries = [], params.entries
     end = params.unconstrained(params.joined(values, np))
-    for slot in params.slots:
-        start = 0 if slot.link in ("probability", "correlation") else entries.start[slot.where]
-        far = entries.free[slot.where] * np.abs(end[slot.where] - start) > NEAR_BOUND
-        found = np.flatnonzero(entries.at_bound[slot.where] + far)
+    for span in params.spans:
+        start = 0 if span.link in ("probability", "correlation") else entries.start[span.where]
+        far = entries.free[span.where] * np.abs(end[span.where] - start) > NEAR_BOUND
+        found = np.flatnonzero(entries.at_bound[span.where] + far)
         if len(found):
-            labels = context.labels[slot.dim][found] if slot.dim else ()
-            names += [f"{slot.name} of {slot.dim} {label!r}" for label in labels] or [slot.name]
+            labels = context.labels[span.dim][found] if span.dim else ()
+            names += [f"{span.name} of {span.dim} {label!r}" for label in labels] or [span.name]
     return boundary_warning(names)
-
-
-def boundary_warning(names: list[str]) -> dict[str, str]:
-    if not names:
-        return {}
-    count = f"{len(names):,} estimates are" if len(names) > 1 else "1 estimate is"
-    return {"boundary": f'{count} at a bound: {listed(names)}. The default method, "map", keeps them finite'}

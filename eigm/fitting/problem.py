@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,18 +12,26 @@ import numpy as np
 from jax.sharding import Mesh
 
 from eigm.contract import params as scales
-from eigm.contract.effects import Placement, WithEffects
+from eigm.contract.definition import Definition
+from eigm.contract.effects import (
+    Placement,
+    WithEffects,
+    divergence,
+    elbo_points,
+    integrated,
+    unwhiten_effects,
+)
 from eigm.contract.params import Values, static
+from eigm.contract.protocols import WithHiddenStates, as_protocol
 from eigm.contract.rows import Context
+from eigm.contract.step import SLOTS, Block
 from eigm.data.responses import Responses
 from eigm.fitting.blocks import join_stacks, parts_of, shared_mesh, stack
 from eigm.fitting.coordinates import Params
+from eigm.fitting.protocols import KnowsCurvature
 from eigm.inference.devices.sharding import SPLIT, map_blocks, mesh_for, put, reduce_blocks, sum_blocks
 from eigm.inference.devices.threads import in_threads
-from eigm.scoring.tracing import BLOCK_ANSWERS, Block
-
-if TYPE_CHECKING:
-    from eigm.models.model import Model
+from eigm.scoring.tracing import BLOCK_ANSWERS
 
 
 @jax.tree_util.register_dataclass
@@ -40,12 +47,15 @@ class Problem:
     constants: Values
     blocks: Block  # each array has a leading axis of blocks
     placement: Placement | None = None  # where quadrature nodes are held
+    answers: Any = 0
     model: Any = static()
     dtype: str = static("float64")  # of the work on each answer; sums over units are always in float64
     mesh: Mesh | None = static()  # the devices that share the blocks
 
     @classmethod
-    def of(cls, model: Model, log: Responses, flat: bool) -> tuple[Problem, Context]:
+    def of(cls, model: Definition, log: Responses, flat: bool) -> tuple[Problem, Context]:
+        if isinstance(model.slots, str) or not set(model.slots) <= set(SLOTS):
+            raise ValueError(f"slots is a tuple of any of {SLOTS}, not {model.slots!r}")
         context = model.prepare(log)
         blocks = packed(model, log, context)
         flat = flat or model.priors == "flat"
@@ -55,7 +65,7 @@ class Problem:
             # Processes that set out from different numbers would each take their own path.
             checksum = zlib.crc32(b"".join(np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(numbers)))
             log.processes.require_same(checksum, "the checksum of the model's set-up")
-        return cls(*numbers, blocks, model=model.structure, mesh=mesh), context
+        return cls(*numbers, blocks, None, np.array(log.total_answers), model.structure, mesh=mesh), context
 
     def on_device(self) -> Problem:
         """The problem in the devices' memory, with several blocks shared among several devices."""
@@ -71,7 +81,9 @@ class Problem:
 
     @property
     def variational(self) -> bool:
-        return self.has_effects and self.model.variational_nodes is not None and self.placement is None
+        return (
+            self.has_effects and self.placement is None and self.model.elbo_nodes(self.constants) is not None
+        )
 
     @property
     def coordinates(self) -> dict[str, np.ndarray]:
@@ -81,6 +93,12 @@ class Problem:
             units = self.blocks["learner"]
             at[""] = self.params.size + np.arange(2 * units.size).reshape(*units.shape, 2)
         return at
+
+    @property
+    def free(self) -> np.ndarray:
+        """Whether each entry of `x` is estimated."""
+        units = [np.repeat(self.blocks["learner"].ravel() > 0, 2)] if self.variational else []
+        return np.concatenate([self.params.entries.free > 0, *units])
 
     def longest_moves(self) -> np.ndarray:
         moves = [self.params.longest_moves()]
@@ -110,7 +128,7 @@ class Problem:
         values = self.complete(self.values_and_prior(x)[0])
 
         def of_block(values: Values, whitened: jax.Array, block: Block) -> Any:
-            return None, self.model.unwhiten_effects(values, whitened, block)
+            return None, unwhiten_effects(self.model, values, whitened, block)
 
         return reduce_blocks(of_block, values, self.units_in(x), self.blocks, self.mesh)[1]
 
@@ -121,7 +139,7 @@ class Problem:
             return self.model.log_likelihood(values, None, block)
         if placement is None:
             return self.model.marginal(values, block)
-        return self.model.integrated(values, placement, block)
+        return integrated(self.model, values, placement, block)
 
     def log_likelihood(self, values: Values) -> jax.Array:
         def total(inputs: Any, data: Any) -> jax.Array:
@@ -147,18 +165,18 @@ class Problem:
         count = len(self.blocks["learner"])
         return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (count, *jnp.shape(leaf))), self.constants)
 
-    def _lower_bound(self, x: jax.Array, values: Values, expected: Any) -> jax.Array:
+    def _elbo(self, x: jax.Array, values: Values, expected: Any) -> jax.Array:
         """The variational bound. Given an E-step's `expected` counts, the bound that EM raises."""
         model = self.model
 
         def total(inputs: Any, data: Any) -> jax.Array:
             block, counts, constants = data
             complete = model.derive(constants | inputs[0])
-            placement = model.unwhiten_effects(complete, inputs[1], block)
-            effects, weights = model.variational_points(complete, placement)
+            placement = unwhiten_effects(model, complete, inputs[1], block)
+            effects, weights = elbo_points(model, complete, placement)
             narrow, effects, block = self.narrowed((complete, effects, block))
             heights = jax.vmap(lambda e, c: _given_counts(model, narrow, e, block, c))(effects, counts)
-            return (weights[:, None] * heights).sum() - model.divergence(complete, placement).sum()
+            return (weights[:, None] * heights).sum() - divergence(model, complete, placement).sum()
 
         return sum_blocks(
             total, values, self.units_in(x), (self.blocks, expected, self.constants_by_block()), self.mesh
@@ -170,21 +188,42 @@ class Problem:
 
         return sum_blocks(total, values, None, (self.blocks, expected, self.constants_by_block()), self.mesh)
 
-    def loss(self, x: jax.Array, expected: Any = None) -> jax.Array:
-        """The negative log posterior, or with `expected` counts its complete-data form."""
+    def loss_and_fit(self, x: jax.Array, expected: Any = None) -> tuple[jax.Array, jax.Array]:
+        """The negative log posterior and the likelihood's part, or with `expected` counts their complete forms."""
         values, priors = self.params.at(x[: self.params.size])
         if self.variational:
-            fit = self._lower_bound(x, values, expected)
+            fit = self._elbo(x, values, expected)
         elif expected is None:
             fit = self.log_likelihood(values)
         else:
             fit = self._given_expected(values, expected)
-        return -fit - priors.sum() - self._shared_volume(values)
+        return -fit - priors.sum() - self._shared_volume(values), fit
+
+    def expected_counts(self, x: jax.Array) -> Any:
+        """The E-step at `x`. Without hidden states there is none, and EM's steps climb the loss itself."""
+        model: Any = self.model
+        if not isinstance(model, WithHiddenStates):
+            return None
+
+        def expect(values: Values, each: Any) -> Any:
+            block, placement = each
+            if placement is None:
+                return model.expected_counts(values, None, block)
+            effects = elbo_points(model, values, placement)[0]
+            return jax.vmap(lambda e: model.expected_counts(values, e, block))(effects)
+
+        values, placement = (
+            self.complete(self.values_and_prior(x)[0]),
+            self.place(x) if self.variational else None,
+        )
+        return map_blocks(expect, values, (self.blocks, placement), self.mesh)
 
     def _shared_volume(self, values: Values) -> Any:
         """Laplace's term counts a parameter's information given all the others. This gives back what they share."""
         total: Any = 0.0
-        for name, variance in self.model.confounding(self.constants | values).items():
+        for name, variance in (
+            as_protocol(KnowsCurvature, self.model).confounding(self.constants | values).items()
+        ):
             param = self.params[name]
             alone = param.information * values[f"{name}_sd"] ** 2
             shared = alone / (1 + param.information * variance)
@@ -198,28 +237,7 @@ def _given_counts(model: Any, values: Values, effects: Any, block: Block, counts
     return model.complete_log_likelihood(values, effects, block, counts)
 
 
-def loss(x: jax.Array, problem: Problem) -> jax.Array:
-    return problem.loss(x)
-
-
-def surrogate(x: jax.Array, problem: Problem) -> Callable[[jax.Array], jax.Array]:
-    """The E-step: the complete-data loss under the hidden states' expected counts at `x`."""
-    model, values = problem.model, problem.complete(problem.values_and_prior(x)[0])
-
-    def expect(values: Values, each: Any) -> Any:
-        block, placement = each
-        if placement is None:
-            return model.expected_counts(values, None, block)
-        return jax.vmap(lambda e: model.expected_counts(values, e, block))(
-            model.variational_points(values, placement)[0]
-        )
-
-    placement = problem.place(x) if problem.variational else None
-    expected = map_blocks(expect, values, (problem.blocks, placement), problem.mesh)
-    return lambda x: problem.loss(x, expected)
-
-
-def packed(model: Model, log: Responses, context: Context) -> Block:
+def packed(model: Definition, log: Responses, context: Context) -> Block:
     """The log as a stack of blocks."""
     count, parts = parts_of(log, BLOCK_ANSWERS)
     own = stack(in_threads(lambda part: model.pack(part, context), parts), count)

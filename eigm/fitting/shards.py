@@ -5,25 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 
+from eigm.contract.definition import Definition
+from eigm.contract.protocols import Shardable
 from eigm.data.labels import Labels
 from eigm.data.processes import ALONE, Processes
 from eigm.data.read.pipeline import Source, read
 from eigm.data.responses import Responses
-from eigm.errors import DataError, listed
+from eigm.errors import DataError
 from eigm.inference.devices.sharding import gather_bytes
 from eigm.inference.methods import Method, PointEstimate
-
-if TYPE_CHECKING:
-    from eigm.models.model import Model
-
-# Those whose set-up takes its statistics from all processes.
-MODELS = ("elo-growth", "glmm", "bkt", "kt-irt", "kt-irt-rich")
 
 
 def _all_processes() -> Processes:
@@ -63,15 +59,17 @@ class Shard:
 
 
 @contextmanager
-def fitting(source: Source | Shard, model: Model, method: Method, seed: int) -> Iterator[Responses]:
+def fitting(source: Source | Shard, model: Definition, method: Method, seed: int) -> Iterator[Responses]:
     """The answers to fit. A shard's have all processes' labels, and an error meanwhile is raised in all."""
     if not isinstance(source, Shard):
         yield read(source).for_fitting()
         return
     processes = source.processes
     with processes.together():
-        if model.name not in MODELS:
-            raise ValueError(f"a shard is fitted by {listed(MODELS)}, not by {model.name}")
+        if not isinstance(model, Shardable):
+            raise ValueError(
+                f"{model.name} cannot fit a shard; the manual's page on scale lists the models that can"
+            )
         if not isinstance(method, PointEstimate):
             raise ValueError(f"a shard is fitted by a point estimate, such as map, not by {method.name}")
         call = f"{model!r}, {replace(method, optimizer=None)!r}, seed={seed}"

@@ -1,9 +1,8 @@
 """Standard errors and intervals of point estimates."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial, reduce
-from typing import Any
+from collections.abc import Mapping, Sequence
+from itertools import starmap, zip_longest
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,11 +10,10 @@ import numpy as np
 from eigm.contract import params as scales
 from eigm.contract.params import Link, Values
 from eigm.data.lanes import pad
-from eigm.fitting.problem import Problem, loss
-from eigm.inference.devices.compiled import entry_point
+from eigm.fitting.problem import Problem
+from eigm.fitting.stacked import Problems
 from eigm.inference.devices.work import working_on
 from eigm.inference.search import curvature
-from eigm.inference.search.optimise import Solution, gradients_near
 
 Z_95 = 1.959963984540054
 SIDES = np.array([[-1], [1]])
@@ -28,75 +26,74 @@ MOST_DIRECTIONS, MOST_ENTRIES = 64, 1 << 13  # in one call, unless that leaves u
 MOST_LIGHT = 1024  # entries, for which carrying the directions to the values is not worth optimising
 
 
-def variances(
-    problem: Problem,
-    on_device: Problem,
-    solution: Solution,
-    names: tuple[str, ...],
-    answers: int,
-    coupling: tuple[str, np.ndarray] | None = None,
-) -> tuple[Values, bool]:
-    """The named values' variances, and whether they come from the full Hessian.
+class Uncertainty(NamedTuple):
+    """Of one problem: its `spread[k, size]` in the whitened parameters, or else each value's `variances`."""
 
-    Otherwise each row of each table is taken with everything else held at its estimate.
+    spread: np.ndarray
+    joint: bool = True  # if not, each row of each table is taken with everything else held at its estimate
+    variances: Values | None = None
+
+
+def by_differences(
+    problems: Problems, x: np.ndarray, gradient: np.ndarray, couplings: Sequence[Any] = ()
+) -> list[Uncertainty]:
+    """From nudging the optima `x`, where the losses have this `gradient`.
+
+    A problem's coupling is the name of a real, unpooled parameter, and the log-likelihood's negative Hessian among
+    its entries off the diagonal. It saves one gradient for each entry.
     """
-    x, params = solution.x, problem.params
-    at = np.where(params.entries.free > 0, np.arange(params.size), -1)
-    free = at[at >= 0]
-    if not len(free):
-        return dict.fromkeys(names, np.zeros(())), True
-    joint = coupling is not None or len(free) <= max(ALWAYS_JOINT, min(MOST_JOINT, JOINT_BUDGET // answers))
-    products = curvature.products_by_differences(
-        partial(gradients_near, loss, on_device, x, preconditioner=solution.preconditioner)
+    probes, joint = zip(*starmap(_probes, zip_longest(problems.each, couplings)), strict=True)
+    size, products = (
+        problems.each[0].params.size,
+        np.zeros((len(x), max(len(own.sets) for own in probes), x.shape[1])),
     )
+    for k, found in enumerate(problems.evaluate_each(curvature.nudged(x, probes))):
+        products[:, k] = (found.gradient - gradient) / curvature.NUDGE
+    return [
+        Uncertainty(
+            own.spread(columns[: len(own.sets)])[:, :size] if own.sets else np.zeros((0, size)), whole
+        )
+        for own, columns, whole in zip(probes, products, joint, strict=True)
+    ]
+
+
+def _probes(problem: Problem, coupling: tuple[str, np.ndarray] | None) -> tuple[curvature.Probes, bool]:
+    params = problem.params
+    at = np.where(params.entries.free > 0, np.arange(params.size), -1)
+    if not len(free := at[at >= 0]):
+        return curvature.joint_probes(free, None), True
     if coupling is not None:
         name, between = coupling
         own = params.named(at)[name]
         kept = np.flatnonzero(own >= 0)
-        scale = params.entries.step[own[kept]]
-        whitened = between[kept][:, kept] * np.outer(scale, scale)
-        spread = curvature.coupled_spread(
-            products, own[kept], whitened, free[(free < own[kept[0]]) | (free > own.max())]
-        )
-    elif joint:
-        units = np.arange(params.size, len(x)).reshape(-1, 2) if problem.variational else None
-        spread = curvature.joint_spread(products, free, units)
-    else:
-        by_dim: dict[str | None, list[np.ndarray]] = {}
-        for slot in params.slots:
-            if (at[slot.where] >= 0).any():
-                by_dim.setdefault(slot.dim, []).append(np.atleast_1d(at[slot.where]))
-        tables = [np.stack(columns, axis=1) for columns in by_dim.values()]
-        spread = curvature.separate_spread(products, _with_small_tables_joined(tables))
-    per_call = _directions_per_call(params.size)
-    chunks = pad(spread[:, : params.size], len(spread) + -len(spread) % per_call)
-    parts = [
-        _along(_variance_along, on_device, x, chunk, names)
-        for chunk in chunks.reshape(-1, per_call, params.size)
-    ]
-    return {name: reduce(np.add, (np.asarray(part[name]) for part in parts)) for name in names}, joint
+        scale, others = params.entries.step[own[kept]], free[(free < own[kept[0]]) | (free > own.max())]
+        return curvature.coupled_probes(
+            own[kept], between[kept][:, kept] * np.outer(scale, scale), others
+        ), True
+    if len(free) <= max(ALWAYS_JOINT, min(MOST_JOINT, JOINT_BUDGET // problem.answers)):
+        units = problem.coordinates[""].reshape(-1, 2) if problem.variational else None
+        return curvature.joint_probes(free, units), True
+    by_dim: dict[str | None, list[np.ndarray]] = {}
+    for span in params.spans:
+        if (at[span.where] >= 0).any():
+            by_dim.setdefault(span.dim, []).append(np.atleast_1d(at[span.where]))
+    tables = [np.stack(columns, axis=1) for columns in by_dim.values()]
+    return curvature.separate_probes(_with_small_tables_joined(tables)), False
 
 
-def prepare_variances(on_device: Problem, names: tuple[str, ...]) -> None:
-    """Begin to compile what `variances` adds to the search's code."""
-    size = on_device.params.size
-    _along(
-        _variance_along.prepare,
-        on_device,
-        np.zeros(size),
-        np.zeros((_directions_per_call(size), size)),
-        names,
-    )
-
-
-def _directions_per_call(size: int) -> int:
-    return max(min(MOST_DIRECTIONS, MOST_ENTRIES // size), 8)
-
-
-def _along(call: Any, problem: Problem, x: np.ndarray, directions: np.ndarray, names: tuple[str, ...]) -> Any:
-    size = problem.params.size
-    with working_on(light=size <= MOST_LIGHT, once=True):
-        return call(replace(problem, blocks={}, placement=None), x[:size], directions, names)
+def values_and_variances(
+    problems: Problems, x: np.ndarray, found: Sequence[Uncertainty], names: tuple[str, ...]
+) -> tuple[Values, Values]:
+    """All the values at `x`, and the variances that the spreads give the named ones, each `[problems, ...]`."""
+    size, most = problems.each[0].params.size, max(len(each.spread) for each in found)
+    per_call = max(min(MOST_DIRECTIONS, MOST_ENTRIES // size), 8)
+    stack, total = problems.changed(blocks={}, placement=None, mesh=None).stack, dict.fromkeys(names, 0.0)
+    with working_on(light=size <= MOST_LIGHT and not stack.room, once=True):
+        for first in range(0, max(most, 1), per_call):
+            directions = np.array([pad(each.spread[first : first + per_call], per_call) for each in found])
+            values, variances = stack.map(_variance_along, x[:, :size], directions, static=(names,))
+            total = {name: total[name] + variances[name] for name in names}
+    return values, total
 
 
 def _with_small_tables_joined(tables: list[np.ndarray]) -> list[np.ndarray]:
@@ -107,14 +104,16 @@ def _with_small_tables_joined(tables: list[np.ndarray]) -> list[np.ndarray]:
     return joined + tables[count:]
 
 
-@partial(entry_point, static_argnums=3)
-def _variance_along(problem: Problem, x: jax.Array, directions: jax.Array, names: tuple[str, ...]) -> Values:
-    def named(x: jax.Array) -> Values:
-        values = problem.complete(problem.params.at(x)[0])
-        return {name: values[name] for name in names}
+def _variance_along(names: tuple[str, ...], problem: Problem, x: jax.Array, directions: jax.Array) -> Any:
+    def along(direction: jax.Array) -> Any:
+        def values_at(x: jax.Array) -> tuple[Values, Values]:
+            values = problem.complete(problem.params.at(x)[0])
+            return {name: values[name] for name in names}, values
 
-    moved = jax.vmap(lambda direction: jax.jvp(named, (x,), (direction,))[1])(directions)
-    return {name: (change**2).sum(axis=0) for name, change in moved.items()}
+        return jax.jvp(values_at, (x,), (direction,), has_aux=True)[1:]
+
+    moved, values = jax.vmap(along, out_axes=(0, None))(directions)
+    return values, {name: (change**2).sum(axis=0) for name, change in moved.items()}
 
 
 def with_intervals(estimates: Mapping[str, tuple[Link, np.ndarray, np.ndarray]]) -> dict[str, Values]:

@@ -4,6 +4,7 @@ A Gaussian kernel weights the observations' log-likelihoods. A block's are in or
 a run of them, and the work is that of the windows however unevenly the observations are spread.
 """
 
+import math
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -12,14 +13,17 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import Mesh
 
-from eigm.inference.devices.compiled import entry_point
+from eigm.inference.devices.compiled import jit
 from eigm.inference.devices.sharding import add_blocks
+from eigm.inference.devices.work import platform
 from eigm.inference.logistic import log_bernoulli
-from eigm.inference.search.directions import newton
+from eigm.inference.newton import newton_step
 from eigm.inference.search.optimise import follow
 
 KERNEL_REACH = 5.3  # bandwidths; beyond it a weight is below 1e-6
 CHUNK = 1024  # observations summed in one step: enough to hide its overhead, few enough to stay in the cache
+# Windows that are vmapped at once. Each also reads its neighbours' observations, at no weight.
+TOGETHER_ON_CPU, TOGETHER_ELSEWHERE = 4, 256
 
 
 class Points(NamedTuple):
@@ -54,33 +58,45 @@ class Lines(NamedTuple):
     converged: Any
 
 
-def _sum_window(terms: Any, count: int, line: jax.Array, window: Windows, block: Points) -> jax.Array:
-    """The window's sums in one block of the `count` arrays in `terms(logit, y, z, weight)`."""
-    begin, end = block.ends[window.first], block.ends[window.last]
+def _sum_together(terms: Any, count: int, lines: jax.Array, windows: Windows, block: Points) -> jax.Array:
+    """`[windows, count]`: neighbouring windows' sums in one block of the arrays in `terms(logit, y, z, weight)`.
+
+    They overlap, so each chunk of observations is read once and `vmap` takes it to them all.
+    """
+    begins, ends = block.ends[windows.first], block.ends[windows.last]
+    begin, end = jnp.where(begins < ends, begins, len(block.z)).min(), jnp.where(begins < ends, ends, 0).max()
 
     def add(chunk: Any, sums: Any) -> Any:
         first = begin + chunk * CHUNK
         z, offset, y, weight, position = (lax.dynamic_slice_in_dim(leaf, first, CHUNK) for leaf in block[:-1])
-        weight = weight * jnp.exp((position - window.position) ** 2 * (-0.5 / window.bandwidth**2))
-        weight = jnp.where(jnp.arange(CHUNK) < end - first, weight, 0)
-        return jax.tree.map(jnp.add, sums, terms(line[0] + line[1] * z - offset, y, z, weight))
+
+        def of_window(line: jax.Array, window: Windows) -> Any:
+            kernel = jnp.exp((position - window.position) ** 2 * (-0.5 / window.bandwidth**2))
+            inside = (window.first <= position) & (position < window.last)
+            return terms(line[0] + line[1] * z - offset, y, z, jnp.where(inside, weight * kernel, 0))
+
+        return jax.tree.map(jnp.add, sums, jax.vmap(of_window)(lines, windows))
 
     def total() -> jax.Array:
         # Adding whole chunks vectorises, where reducing each chunk does not.
-        zeros = (jnp.zeros(CHUNK, line.dtype),) * count
+        zeros = (jnp.zeros((len(lines), CHUNK), lines.dtype),) * count
         sums = lax.fori_loop(0, -((begin - end) // CHUNK), add, zeros)
-        return jnp.stack([reduce(jnp.add, each.reshape(8, -1)).sum() for each in sums])
+        folded = [reduce(jnp.add, jnp.split(each, 8, axis=1)).sum(axis=1) for each in sums]
+        return jnp.stack(folded, axis=1)
 
-    return lax.cond(begin < end, total, lambda: jnp.zeros(count, line.dtype))
+    return lax.cond(begin < end, total, lambda: jnp.zeros((len(lines), count), lines.dtype))
 
 
 def _sum_windows(
     terms: Any, count: int, lines: jax.Array, windows: Windows, points: Points, mesh: Mesh | None
 ) -> jax.Array:
     """`[windows, count]`: each window's sums over all blocks."""
+    together = math.gcd(len(lines), TOGETHER_ON_CPU if platform() == "cpu" else TOGETHER_ELSEWHERE)
 
     def of_block(every: Any, block: Points) -> jax.Array:
-        return lax.map(lambda each: _sum_window(terms, count, each[0], each[1], block), every).astype(float)
+        runs = jax.tree.map(lambda leaf: leaf.reshape(-1, together, *leaf.shape[1:]), every)
+        sums = lax.map(lambda run: _sum_together(terms, count, run[0], run[1], block), runs)
+        return sums.reshape(-1, count).astype(float)
 
     # Summing in the points' own precision: float32 is twice as fast, and moves the lines by under 1e-6.
     narrow = jax.tree.map(lambda a: a.astype(points.z.dtype) if a.dtype == float else a, (lines, windows))
@@ -127,7 +143,7 @@ def _loss_derivatives(
     return gradient, hessian
 
 
-@partial(entry_point, static_argnums=(0, 1))
+@partial(jit, static_argnums=(0, 1))
 def fit_lines(
     optimizer: Any,
     mesh: Mesh | None,
@@ -137,7 +153,7 @@ def fit_lines(
     tolerance: Any,
     max_steps: Any,
 ) -> Lines:
-    """Every window's best line with `b >= 0`, by `newton` or by another optax optimiser vmapped over windows."""
+    """Every window's best line with `b >= 0`, by Newton's method or by an optax optimiser vmapped over windows."""
     if optimizer is None:
         return _by_newton(start, windows, points, mesh, tolerance, max_steps)
     # A line search compares nearly equal values.
@@ -162,12 +178,12 @@ def fit_lines(
 def _by_newton(
     start: jax.Array, windows: Windows, points: Points, mesh: Mesh | None, tolerance: Any, max_steps: Any
 ) -> Lines:
-    rule, reach = newton(), jnp.stack([1.0, jnp.abs(points.z).max().astype(float)])
+    reach = jnp.stack([1.0, jnp.abs(points.z).max().astype(float)])
 
     def improve(line: jax.Array, gradient: jax.Array, hessian: jax.Array) -> jax.Array:
-        step = rule.update(gradient, (), hessian=hessian, reach=reach)[0]
+        step = newton_step(gradient, hessian, reach)
         # A step that would make b negative stops at 0, and from there `a` moves alone.
-        alone = rule.update(gradient[:1], (), hessian=hessian[:1, :1], reach=reach[:1])[0]
+        alone = newton_step(gradient[:1], hessian[:1, :1], reach[:1])
         short = (line + step * line[1] / -jnp.minimum(step[1], -1e-300)).at[1].set(0)
         blocked = jnp.where(line[1] > 0, short, line.at[:1].add(alone))
         return jnp.where(line[1] + step[1] < 0, blocked, line + step)

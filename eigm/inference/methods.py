@@ -18,7 +18,7 @@ class PointEstimate(Method):
 
     Attributes:
         optimizer: Any optax optimiser, in place of the model's own Newton or quasi-Newton steps.
-        starts: How many starting points to try. By default `BKT` tries five for each skill, the rest one.
+        starts: How many starting points to try. By default one, or the model's own number for each skill.
         tolerance: Stop when the gain still expected is this share of the objective, or with thousands of
             parameters up to 40 times that.
         max_steps: The most evaluations of the objective for one start.

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from eigm.inference.search.directions import solve_small
+from eigm.inference.newton import solve_small
 
 Density = Callable[[jax.Array], jax.Array]
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,10 +12,11 @@ import numpy as np
 from eigm.contract.effects import WithEffects
 from eigm.contract.params import Normal, Param, Values
 from eigm.contract.rows import Row
+from eigm.contract.step import Block, State
 from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses
+from eigm.inference.logistic import bounded, log_bernoulli
 from eigm.models import items
-from eigm.scoring.tracing import Block, State
 
 GRID_NODES = 96
 GRID_REACH = 5.5  # in standard deviations
@@ -29,6 +33,7 @@ def grid() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 class HasAbility(WithEffects):
     """A mixin. A unit, which has one ability, is a learner or with `ability="per_skill"` a learner in a skill."""
 
+    log_likelihood: Callable[..., jax.Array]  # the model's
     ability: str
     sd: float | None
 
@@ -54,10 +59,9 @@ class HasAbility(WithEffects):
         units = log.total_learners if self.ability == "shared" else log.total_answers / 10
         return Param.unless_given(self.sd, 0.8, Normal(0.0, 0.7), units, link="positive")
 
-    def effect_root(self, values: Values) -> jax.Array:
-        return jnp.maximum(values["sd"], 1e-8).reshape(
-            1, 1
-        )  # so that sd=0 is the limit, and no division by 0
+    @property
+    def ability_columns(self) -> dict[str, str]:
+        return dict.fromkeys(("ability", "ability_sd"), self.ability_slot)
 
     # Tracing keeps the posterior weight of each ability on the grid.
 
@@ -74,6 +78,15 @@ class HasAbility(WithEffects):
         weight = self.weights(state) * likelihood
         # The floor lets an ability that was ruled out come back.
         return merged(state, {self.ability_slot: {"weight": jnp.maximum(weight / weight.sum(), 1e-250)}})
+
+    def chance_on_grid(self, values: Values, state: State, offset: Any) -> jax.Array:
+        """The chance of a right answer whose logit is the ability plus `offset`."""
+        return self.weights(state) @ jax.nn.sigmoid(bounded(self.grid_abilities(values) + offset))
+
+    def weighed_on_grid(self, values: Values, state: State, offset: Any, y: jax.Array) -> State:
+        """The state after the outcome `y` of such an answer."""
+        heights = log_bernoulli(bounded(self.grid_abilities(values) + offset), y) / values["dispersion"]
+        return self.reweighted(state, jnp.exp(heights - heights.max()))
 
     def describe_ability(self, values: Values, weight: jax.Array) -> Row:
         """The mean and deviation under weights `[..., nodes]`."""

@@ -6,7 +6,6 @@ import io
 import json
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, ValuesView
-from functools import partial
 from typing import Any
 
 import jax
@@ -18,21 +17,21 @@ from eigm.data.read.options import Options
 from eigm.data.read.pipeline import read, read_with
 from eigm.data.responses import Responses
 from eigm.errors import BatchWarning, BoundaryWarning, ConvergenceWarning, DataError, listed
+from eigm.fitting.jobs import Job, attempt, estimate_each
 from eigm.inference import progress
-from eigm.inference.devices.batch import Batch, attempt
 from eigm.inference.devices.choice import computing_on, dtype_name
 from eigm.inference.devices.sharding import gather_bytes
 from eigm.inference.devices.work import platform, under_own_settings, working_on
-from eigm.inference.methods import Method, PointEstimate
+from eigm.inference.methods import Method
 from eigm.models.model import Model
 from eigm.results.fit import Fit
-from eigm.scoring.tracing import BLOCK_ANSWERS
+from eigm.results.saving import from_saved, to_saved
 
 # The logs that are packed at one time. A GPU wants more, to fill its stacks.
 WAVE_LOGS = {"cpu": 2048, "gpu": 8192}
 WAVE_ANSWERS = {"cpu": 8_000_000, "gpu": 32_000_000}
 
-Job = tuple[Model, Any]
+Pair = tuple[Model, Any]  # a model and its log, as the user gave it
 
 
 def fit_many(
@@ -66,7 +65,7 @@ def fit_many(
     return results if keys is None else dict(zip(keys, results, strict=True))
 
 
-def _jobs(model: Any, logs: Any, group: str | None) -> tuple[list[Hashable] | None, list[Job]]:
+def _jobs(model: Any, logs: Any, group: str | None) -> tuple[list[Hashable] | None, list[Pair]]:
     """The keys, unless the result is a list, and each fit's model and log."""
     if isinstance(model, Model):
         if group is not None:
@@ -93,15 +92,15 @@ def _keys_and_values(given: Iterable[Any]) -> tuple[list[Hashable] | None, list[
 
 
 def fit_each(
-    jobs: Iterable[Job], method: str | Method, seed: int, dtype: Any = "float64"
+    jobs: Iterable[Pair], method: str | Method, seed: int, dtype: Any = "float64"
 ) -> Iterator[Fit | Exception]:
     """Each job's fit or error, without warnings. Jobs are taken, and their logs read, a wave at a time."""
     kind, dtype = "cpu" if platform() == "cpu" else "gpu", dtype_name(dtype)
-    wave: list[tuple[Model, Method, Responses | Exception]] = []
+    wave: list[Job] = []
     answers = done = 0
     for model, source in jobs:
         log = attempt(_answers_to_fit, source)
-        wave.append((model, model.method_settings(method, dtype), log))
+        wave.append(Job(model, log, model.method_settings(method, dtype)))
         answers += getattr(log, "size", 0)
         if len(wave) == WAVE_LOGS[kind] or answers >= WAVE_ANSWERS[kind]:
             yield from _fit_wave(wave, seed, dtype, done)
@@ -114,24 +113,16 @@ def _answers_to_fit(source: Any) -> Responses:
 
 
 @under_own_settings
-def _fit_wave(wave: list[Any], seed: int, dtype: str, done: int) -> list[Fit | Exception]:
-    results = {number: log for number, (_, _, log) in enumerate(wave) if isinstance(log, Exception)}
-    together: dict[int, Any] = {}
-    alone: dict[int, Any] = {}
-    for number, (model, method, log) in enumerate(wave):
-        if number not in results:
-            # Chains, and the blocks of a large log, fill the cores by themselves.
-            batched = isinstance(method, PointEstimate) and log.size <= BLOCK_ANSWERS and len(wave) > 1
-            (together if batched else alone)[number] = partial(model.estimate, log, method, seed)
+def _fit_wave(wave: list[Job], seed: int, dtype: str, done: int) -> list[Fit | Exception]:
+    results: dict[int, Any] = {n: job.log for n, job in enumerate(wave) if isinstance(job.log, Exception)}
     with working_on(dtype=dtype):
-        results.update(Batch(len(together), done + len(results)).run(together))
-        for number, job in alone.items():
-            results[number] = attempt(job)
+        for finished in estimate_each({n: job for n, job in enumerate(wave) if n not in results}, seed):
+            results |= {n: own if isinstance(own, Exception) else Fit.of(own) for n, own in finished.items()}
             progress.report(f"{done + len(results):,} done")
     return [results[number] for number in range(len(wave))]
 
 
-def _fit_shared(jobs: list[Job], method: str | Method, seed: int, dtype: Any) -> list[Fit | Exception]:
+def _fit_shared(jobs: list[Pair], method: str | Method, seed: int, dtype: Any) -> list[Fit | Exception]:
     """Each process fits every `count`-th job, and all exchange the results in the saved format."""
     count, index = jax.process_count(), jax.process_index()
     Processes(count, index, gather_bytes).require_same(len(jobs), "the number of logs given to fit_many")
@@ -139,7 +130,7 @@ def _fit_shared(jobs: list[Job], method: str | Method, seed: int, dtype: Any) ->
     arrays: dict[str, Any] = {}
     own = list(fit_each(jobs[index::count], method, seed, dtype))
     for number, result in enumerate(own):
-        content, named = result.to_saved() if isinstance(result, Fit) else (str(result), {})
+        content, named = to_saved(result) if isinstance(result, Fit) else (str(result), {})
         described.append(content)
         arrays |= {f"{number} {name}": array for name, array in named.items()}
     np.savez(sent := io.BytesIO(), described=json.dumps(described), **arrays)
@@ -149,7 +140,7 @@ def _fit_shared(jobs: list[Job], method: str | Method, seed: int, dtype: Any) ->
     return results
 
 
-def _received(message: bytes, jobs: list[Job]) -> list[Fit | Exception]:
+def _received(message: bytes, jobs: list[Pair]) -> list[Fit | Exception]:
     arrays: list[dict[str, np.ndarray]] = [{} for _ in jobs]
     with np.load(io.BytesIO(message)) as named:
         described = json.loads(str(named["described"]))
@@ -157,7 +148,7 @@ def _received(message: bytes, jobs: list[Job]) -> list[Fit | Exception]:
             number, name = key.split(" ", 1)
             arrays[int(number)][name] = named[key]
     return [
-        DataError(content) if isinstance(content, str) else Fit.from_saved(type(model), content, own)
+        DataError(content) if isinstance(content, str) else Fit.of(from_saved(type(model), content, own))
         for (model, _), content, own in zip(jobs, described, arrays, strict=True)
     ]
 

@@ -7,8 +7,10 @@ import numpy as np
 from scipy.special import expit, logit
 
 from eigm.data.responses import Responses
+from eigm.fitting.jobs import Job, estimate
 from eigm.inference.methods import MAP
 from eigm.inference.quadrature import normal_rule
+from eigm.scoring.scorer import Scorer
 
 LEAST_DISPERSION = 0.05
 
@@ -27,7 +29,9 @@ def estimate_dispersion(model: Any, log: Responses, **first_fit: Any) -> float:
     )
     if partial <= 0:
         return 1.0
-    traced = replace(model, dispersion=1.0, **first_fit).estimate(log, MAP(), 0).trace_answers(log)
+    traced = Scorer(estimate(Job(replace(model, dispersion=1.0, **first_fit), log, MAP()), 0)).trace_answers(
+        log
+    )
     centre, deviation = logit(traced["p_correct"]), traced["ability_sd"]
     points, weights = normal_rule(5)
     chances = (expit(centre + point * deviation) for point in points[:, 0])

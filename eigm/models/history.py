@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from eigm.contract.rows import labels_in
+from eigm.contract.step import State
 from eigm.data.responses import Responses, stable_order
-from eigm.scoring.tracing import State
 
 COUNTS = ("attempts", "successes", "failures")
 

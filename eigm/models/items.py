@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.special import logit
 
 from eigm.contract.params import Normal, Param, Pooled, Values
 from eigm.contract.rows import Context, Input, Row, encode
 from eigm.data.labels import Labels
 from eigm.data.responses import Responses
+from eigm.inference.logistic import logit
 
 BOUND = 10.0  # where maximum likelihood leaves an item that is always right or always wrong
 # Learners differ, which makes an answer less informative than the share of right answers suggests.

@@ -9,6 +9,7 @@ from eigm.errors import DataError
 from eigm.models.registry import model_class
 from eigm.results import archive
 from eigm.results.fit import Fit
+from eigm.results.saving import from_saved
 from eigm.results.tracker import Tracker
 
 
@@ -31,7 +32,7 @@ def load_fit(path: str | os.PathLike[str]) -> Fit:
 
 def _fit(kind: str, content: Any, arrays: Any) -> Fit:
     own = content if kind == "fit" else content["fit"]
-    return Fit.from_saved(model_class(own["model"]), own, arrays)
+    return Fit.of(from_saved(model_class(own["model"]), own, arrays))
 
 
 @contextmanager

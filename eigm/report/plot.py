@@ -131,7 +131,7 @@ def learner_path(
     if learner not in log.learner.names:
         raise DataError(f"there is no learner {learner!r}; the log has {listed(log.learner.names)}")
     log = log.select((log.learner.codes == log.learner.names.get_loc(learner)) & ~np.isnan(log.correct))
-    traces = {name: fit.trace_answers(log) for name, fit in _named(fits).items()}
+    traces = {name: fit.scorer.trace_answers(log) for name, fit in _named(fits).items()}
     paths = {
         name: pd.Series(each["ability"], log.iteration) for name, each in traces.items() if "ability" in each
     }
@@ -192,7 +192,7 @@ def presentation_order(
 def estimated_learning(fits: Fit | Mapping[str, Fit], log: Source, *, ax: Axes | None = None) -> Axes:
     """A box plot of each sequence's gain in mastery, for the fits that have one (Khajah et al., figure 4)."""
     log = _read_for(fits, log)
-    tracing = {name: fit for name, fit in _named(fits).items() if "mastery" in fit.trace_answers(log)}
+    tracing = {name: fit for name, fit in _named(fits).items() if "mastery" in fit.scorer.trace_answers(log)}
     if not tracing:
         raise ValueError("none of these fits has a mastery to learn; BKT and KTIRT do")
     ax = axis(ax, "Mastery at the last answer less that at the first", "Model")
@@ -280,7 +280,7 @@ def abilities(learners: pd.DataFrame, column: str = "ability", *, ax: Axes | Non
 
 
 def _read_for(fits: Fit | Mapping[str, Fit], log: Source) -> Responses:
-    return next((fit.with_history(log) for fit in _named(fits).values()), None) or read(log)
+    return next((fit.scorer.with_history(log) for fit in _named(fits).values()), None) or read(log)
 
 
 def _named(fits: Fit | Mapping[str, Fit]) -> Mapping[str, Fit]:

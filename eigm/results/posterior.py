@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from eigm.contract.estimates import Estimates
 from eigm.data.read.pipeline import Source
 from eigm.data.responses import Responses
 from eigm.errors import DataError
@@ -14,13 +15,13 @@ from eigm.fitting.bayes.pointwise import by_learner, replicate
 from eigm.fitting.coordinates import Params
 from eigm.fitting.problem import Problem, packed
 from eigm.inference.devices.work import under_own_settings
-from eigm.results.fit import Fit, padded_draws
+from eigm.scoring.scorer import Scorer, padded_draws
 
 REPLICATES_PER_CHAIN = 50
 
 
 @under_own_settings
-def to_arviz(fit: Fit, log: Source | None, log_likelihood: bool, predictive: bool) -> Any:
+def to_arviz(fit: Estimates, log: Source | None, log_likelihood: bool, predictive: bool) -> Any:
     if "chains" not in fit.record:
         raise ValueError(f"a fit by {fit.method} has no draws; fit with method='nuts' or 'slice'")
     import arviz
@@ -41,20 +42,22 @@ def to_arviz(fit: Fit, log: Source | None, log_likelihood: bool, predictive: boo
     return arviz.InferenceData.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
 
 
-def _answers(fit: Fit, log: Source | None) -> Responses:
+def _answers(fit: Estimates, log: Source | None) -> Responses:
     if log is None:
         if fit.training is None:
             raise ValueError(
                 "a saved fit does not keep its log; pass it, as in to_arviz(log, log_likelihood=True)"
             )
         return fit.training
-    answers = fit.with_history(log)
+    answers = Scorer(fit).with_history(log)
     if not answers.reported.all():
         raise DataError("this log carries history from `split`, and the unit here is the whole learner")
     return answers.for_fitting()
 
 
-def _by_chain(fit: Fit, variables: dict[str, tuple[str, np.ndarray]], labels: dict[str, Any]) -> xr.Dataset:
+def _by_chain(
+    fit: Estimates, variables: dict[str, tuple[str, np.ndarray]], labels: dict[str, Any]
+) -> xr.Dataset:
     """A group from each variable's dimension ("" for none) and its draws, one chain after another."""
     chains = fit.record["chains"]
     arrays = {
@@ -68,7 +71,7 @@ def _by_chain(fit: Fit, variables: dict[str, tuple[str, np.ndarray]], labels: di
     return xr.Dataset(arrays, coordinates, {"inference_library": "eigm"})
 
 
-def _posterior(fit: Fit) -> xr.Dataset:
+def _posterior(fit: Estimates) -> xr.Dataset:
     """Every column of `fit.params` that has an interval."""
     variables = {}
     labels: dict[str, Any] = {}
@@ -81,12 +84,12 @@ def _posterior(fit: Fit) -> xr.Dataset:
     return _by_chain(fit, variables, labels)
 
 
-def _statistics(fit: Fit) -> xr.Dataset:
+def _statistics(fit: Estimates) -> xr.Dataset:
     kept = (name for name in fit.extras if name.startswith("statistic "))
     return _by_chain(fit, {name.split()[1]: ("", fit.extras[name].ravel()) for name in kept}, {})
 
 
-def _log_likelihood(fit: Fit, log: Responses) -> xr.Dataset:
+def _log_likelihood(fit: Estimates, log: Responses) -> xr.Dataset:
     problem = Problem(
         Params.of({}, {}),
         dict(fit.context.constants),
@@ -99,7 +102,7 @@ def _log_likelihood(fit: Fit, log: Responses) -> xr.Dataset:
     return _by_chain(fit, {"correct": ("learner", terms)}, {"learner": log.learner.names.to_numpy()})
 
 
-def _predictive(fit: Fit, log: Responses) -> xr.Dataset:
+def _predictive(fit: Estimates, log: Responses) -> xr.Dataset:
     chains, draws = fit.record["chains"], fit.record["draws"]
     thinned = np.linspace(0, draws - 1, min(draws, REPLICATES_PER_CHAIN)).astype(int)
     kept = padded_draws(fit.draws, (draws * np.arange(chains)[:, None] + thinned).ravel())

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import pandas as pd
 
-if TYPE_CHECKING:
-    from eigm.results.fit import Fit
+from eigm.contract.estimates import Estimates
 
 MOST_ROWS = 20
 SUFFIXES = ("_se", "_low", "_high")
@@ -20,7 +17,7 @@ class Summary(str):
         return str(self)
 
 
-def headline(fit: Fit) -> str:
+def headline(fit: Estimates) -> str:
     record = fit.record
     lines = [
         f"{fit.model!r} fitted by {fit.method} to {record['answers']:,} answers of {record['learners']:,} learners",
@@ -38,7 +35,7 @@ def headline(fit: Fit) -> str:
     return "\n".join([*lines, f"params: {', '.join(tables)}"])
 
 
-def summarise(fit: Fit) -> Summary:
+def summarise(fit: Estimates) -> Summary:
     parts = [headline(fit).rpartition("\n")[0], *(f"Warning: {message}" for message in fit.warnings.values())]
     for name, table in fit.params.items():
         estimates = [column for column in table if not column.endswith(SUFFIXES)]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import jax
@@ -18,6 +18,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
+from eigm.contract.estimates import Estimates
+from eigm.contract.protocols import LearnsItems
 from eigm.contract.rows import Context, encode, labels_in
 from eigm.data.lanes import Lanes
 from eigm.data.read.options import Options
@@ -26,28 +28,21 @@ from eigm.data.responses import Responses
 from eigm.data.roles import KEYS
 from eigm.errors import DataError, warn_of_data
 from eigm.inference.devices.work import under_own_settings
-from eigm.results import archive
-from eigm.results.fit import Fit
+from eigm.results import archive, saving
+from eigm.results.candidates import candidate_table
 from eigm.scoring.arrival import waves
 from eigm.scoring.keywords import LEAST_WIDTH, Answer, Keywords, learner_of, outcome_of, width_for
 from eigm.scoring.live_step import NOT_FINITE, Advance, Step
+from eigm.scoring.scorer import Scorer
 from eigm.scoring.slots import Layout
 from eigm.scoring.store import SHARED, Store, key_for
-
-if TYPE_CHECKING:
-    from eigm.models.model import Model
+from eigm.scoring.tracing import cells_of
 
 NOT_GIVEN: Any = object()
 MOST_REMEMBERED = 1 << 14  # answers that are kept ready, for each set of keywords
 MOST_SPELLINGS = 64
 
-_STEPS: WeakKeyDictionary[Fit, dict[tuple[bool, int], Step]] = WeakKeyDictionary()
-
-
-@runtime_checkable
-class LearnsItems(Protocol):
-    def learning_items(self) -> Model:
-        """The model with an "item" slot that all learners share. Its state is what `Tracker.items` shows."""
+_STEPS: WeakKeyDictionary[Estimates, dict[tuple[bool, int], Step]] = WeakKeyDictionary()
 
 
 class Tracker:
@@ -62,20 +57,25 @@ class Tracker:
     """
 
     @under_own_settings
-    def __init__(self, fit: Fit, history: Source | None = None, *, learn_items: bool = False) -> None:
+    def __init__(self, fit: Estimates, history: Source | None = None, *, learn_items: bool = False) -> None:
         model, self._context = fit.model, fit.context
         if learn_items:
             if not isinstance(model, LearnsItems):
-                raise ValueError(f"learn_items=True needs a fit of Elo, not of {type(model).__name__}")
+                raise ValueError(
+                    f"learn_items=True needs a model that rates items, and {type(model).__name__} does not"
+                )
             model = model.learning_items()
             self._context = Context({"item": pd.Index([], dtype="str")}).merged(fit.context)
-        self.fit, self.learn_items = fit, bool(learn_items)
+        self.fit: Any = fit
+        self._scorer, self.learn_items = Scorer(fit), bool(learn_items)
         self._model, self._inputs = model.structure, model.inputs(fit.context)
-        self._keywords = Keywords(self._inputs, self._context, model.slots, fit.dated, fit.reading)
+        self._keywords = Keywords(
+            self._inputs, self._context, model.slots, self._scorer.dated, self._scorer.reading
+        )
         if learn_items:  # new items are what it is for
             self._keywords.unwarned.discard("item")
         # One answer is too little work to send to an accelerator.
-        self._given = jax.device_put(fit.on_device, jax.local_devices(backend="cpu")[0])
+        self._given = jax.device_put(self._scorer.on_device, jax.local_devices(backend="cpu")[0])
         self._steps = _STEPS.setdefault(fit, {})  # a fit's trackers share their code
         self._layout = self._step(LEAST_WIDTH).layout
         self._columns = self._layout.columns
@@ -126,11 +126,10 @@ class Tracker:
         """
         if not 0 <= target <= 1:
             raise ValueError(f"target is a probability, from 0 to 1, not {target!r}")
-        reads_items = any(
-            each.column == "item" for each in self._inputs.values()
-        )  # a slot alone may go unused
+        # A slot alone may go unused.
+        reads_items = any(each.column == "item" for each in self._inputs.values())
         by_skill = "skill" in self._keywords.columns and "skill" not in columns and not reads_items
-        table = _candidates(candidates, "skill" if by_skill else "item")
+        table = candidate_table(candidates, "skill" if by_skill else "item")
         if len(table) == 0:
             return table.assign(p_correct=np.zeros(0))
         asked = table.rename(columns=str).assign(**columns)
@@ -138,7 +137,7 @@ class Tracker:
         asked = asked[list(spelling.values())].set_axis(list(spelling), axis=1)
         asked = asked.assign(learner=learner_of(learner), correct=math.nan)
         log = read_with(asked, Options({"learner": "learner", "correct": "correct"}, as_given=True))
-        for column, message in self.fit.mismatches_in(log).items():
+        for column, message in self._scorer.mismatches_in(log).items():
             self._keywords.warn_once(column, message)
         p = self._run(log)["p_correct"].to_numpy()
         return table.assign(p_correct=p).take(np.argsort(np.abs(p - target), kind="stable"))
@@ -158,9 +157,11 @@ class Tracker:
             kept = self._store.to_text(learner)
         last = self._shown(own) if own[0] else self._unknown
         state: dict[str, Any] = {"learner": learner, "answers": int(own[0])}
-        state |= {n: last[n] for n in ("ability", "ability_sd") if math.isfinite(last.get(n, math.nan))}
-        if "mastery" in last:
-            state["mastery"] = {skill: self._shown(slot)["mastery"] for skill, slot in skills.items()}
+        for name, by in self._model.columns.items():
+            if by == "skill" and name not in ("ability", "ability_sd"):  # those are always one number
+                state[name] = {skill: self._shown(slot)[name] for skill, slot in skills.items()}
+            elif by != "answer" and math.isfinite(last[name]):
+                state[name] = last[name]
         return state | {"fit": self._fit_digest, "slots": kept, "checksum": archive.digest(kept, {})}
 
     def restore(self, state: Mapping[str, Any] | str | bytes) -> None:
@@ -192,7 +193,9 @@ class Tracker:
         fitted = self.fit.params.get("items")
         if not self.learn_items:
             if fitted is None:
-                raise ValueError("this fit has no items; with Elo, tracker(learn_items=True) calibrates them")
+                raise ValueError(
+                    "this fit has no items; for a model that rates them, use tracker(learn_items=True)"
+                )
             return fitted
         with self._lock:
             slots = self._store.of("item", SHARED)
@@ -211,12 +214,14 @@ class Tracker:
         with self._lock:
             listing = self._store.listing()
         names, slots = self._store.to_saved(listing)
-        fit, arrays = self.fit.to_saved()
+        fit, arrays = saving.to_saved(self.fit)
         content = {"fit": fit, "learn_items": self.learn_items, "names": names}
-        archive.write(path, "tracker", content, arrays | slots)
+        saving.write(path, "tracker", self.fit.model, content, arrays | slots)
 
     @classmethod
-    def from_saved(cls, fit: Fit, content: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Tracker:
+    def from_saved(
+        cls, fit: Estimates, content: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
+    ) -> Tracker:
         tracker = cls(fit, learn_items=content["learn_items"])
         tracker._store.put_saved(content["names"], arrays)
         return tracker
@@ -231,7 +236,7 @@ class Tracker:
 
     @cached_property
     def _fit_digest(self) -> str:
-        return archive.digest(*self.fit.to_saved())
+        return archive.digest(*saving.to_saved(self.fit))
 
     @under_own_settings
     def _step(self, width: int) -> Step:
@@ -290,16 +295,15 @@ class Tracker:
             of_keywords = "correct" in source
         if isinstance(source, pd.DataFrame) and len(source) == 0:
             return pd.DataFrame(columns=self._columns, dtype=float)
-        options = Options(fitted=self.fit.reading)
-        if (
-            of_keywords
-        ):  # each entry is what a single call would take, unless an order says that some are one answer
+        options = Options(fitted=self._scorer.reading)
+        # Each entry is what a single call would take, unless an order says that some are one answer.
+        if of_keywords:
             named = {role: role for role in KEYS if role in source}
             options = replace(
                 options, named=named, is_converted=True, as_given="order" not in source, scale="logit"
             )
         log = read_with(source, options)
-        for column, message in self.fit.mismatches_in(log).items():
+        for column, message in self._scorer.mismatches_in(log).items():
             if not (self.learn_items and column == "item"):
                 warn_of_data(message)
         if not log.reported.all():  # from `split`: a learner whom the tracker knows has had that history
@@ -309,13 +313,12 @@ class Tracker:
 
     @under_own_settings
     def _run(self, log: Responses) -> pd.DataFrame:
-        log = self.fit.as_fitted(log)
+        log = self._scorer.as_fitted(log)
         inputs, width = encode(log, self._inputs, self._context), LEAST_WIDTH
         for name, each in self._inputs.items():
             if each.kind == "components":
                 width = width_for(inputs[name].shape[1])
                 inputs[name] = _widened(inputs[name], width, -1)
-        heads = np.column_stack([log.correct, *inputs.values()])
         rows, keys = {}, {}
         for kind in self._store.sizes:
             rows[kind], *keys[kind] = _slots_in(log, kind, shared=self.learn_items and kind == "item")
@@ -323,7 +326,7 @@ class Tracker:
         lanes = waves(log, rows["item"]) if self.learn_items else Lanes.of(log.lengths)
         with self._lock:
             tables = {kind: self._store.table(kind, *named) for kind, named in keys.items()}
-            shown, tables = self._step(width).run(self._given, heads, rows, tables, lanes)
+            shown, tables = self._step(width).run(self._given, cells_of(log, inputs, rows), tables, lanes)
             if not np.isfinite(shown).all():
                 row = log.table.index[log.table_row[~np.isfinite(shown).all(axis=1)].min()]
                 raise DataError(f"row {row}: {NOT_FINITE}")
@@ -351,21 +354,3 @@ def _slots_in(log: Responses, kind: str, shared: bool) -> tuple[np.ndarray, list
     numbers = np.zeros(pairs.shape, np.int32)
     numbers[named], distinct = pd.factorize(pairs[named])
     return numbers + named, learners[distinct // len(names)].tolist(), names[distinct % len(names)].tolist()
-
-
-def _candidates(candidates: Any, role: str) -> pd.DataFrame:
-    """Candidates as a table. Bare labels play the `role`."""
-    if isinstance(candidates, Mapping) and any(map(is_list_like, candidates.values())):
-        candidates = pd.DataFrame(candidates)
-    if isinstance(candidates, pd.DataFrame):
-        labelled = candidates.index.name in {"item", "skill"} - set(candidates.columns)
-        return candidates.reset_index() if labelled else candidates
-    if isinstance(candidates, Mapping) or (
-        isinstance(candidates, pd.Series)
-        and (candidates.name == "difficulty" or candidates.dtype.kind == "f")
-    ):
-        return pd.DataFrame(list(candidates.items()), columns=["item", "difficulty"])
-    if not is_list_like(candidates):
-        raise TypeError(f"candidates is a table, a mapping or a list, not {candidates!r}")
-    rows = list(candidates)
-    return pd.DataFrame(rows if rows and isinstance(rows[0], Mapping) else {role: rows})

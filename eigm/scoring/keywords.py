@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pandas.api.types import is_list_like
 
-from eigm.contract.rows import Context, Input, key_of
+from eigm.contract.rows import Context, Input
 from eigm.data.clocks import check_alike, check_one_unit
 from eigm.data.columns import cells
 from eigm.data.labels import label_text, skill_components, skill_text
@@ -56,18 +56,12 @@ class Keywords:
         dated: Mapping[str, bool],
         reading: Mapping[str, Any],
     ) -> None:
-        self._dated, self._reading, self._labels = dated, reading, context.labels
-        self.unwarned = {
-            each.column for each in inputs.values()
-        }  # new labels keep coming, so each column warns once
+        self._dated, self._reading, self._context = dated, reading, context
+        # New labels keep coming, so each column warns once.
+        self.unwarned = {each.column for each in inputs.values()}
         self._ignored = "skill" if context.has_no_skills else None
         self._inputs = inputs
         self._slots = {kind: "skill" if kind == "component" else kind for kind in slots}
-        self._codes = {
-            name: {label: code for code, label in enumerate(context.labels[name].tolist())}
-            for name, each in inputs.items()
-            if each.kind in ("label", "components")
-        }
         self.columns = tuple(
             dict.fromkeys([*(each.column for each in inputs.values()), *self._slots.values()])
         )
@@ -98,7 +92,7 @@ class Keywords:
 
     def read(self, given: Mapping[str, Any], *, complete: bool = True) -> Answer:
         """The answer with these columns. Unless it must be `complete`, whatever is missing is blank."""
-        if complete and "item" in self._codes and not given.keys() & {"item", "difficulty", "skill"}:
+        if complete and "item" in self._inputs and not given.keys() & {"item", "difficulty", "skill"}:
             raise DataError("item= is missing: the model was fitted by item")
         inputs: list[float] = []
         width = LEAST_WIDTH
@@ -117,29 +111,28 @@ class Keywords:
                 if column == "time" and column in self._dated and inputs[-1] > 0:
                     own = {"least": inputs[-1], "most": inputs[-1]}
                     check_one_unit({"the fit's log": self._reading.get("time"), "this answer": own})
-            elif kind == "key":
-                inputs.append(key_of(_label(column, value)))
             else:
-                codes, label = self._codes[name], _label(column, value)
+                label = _label(column, value)
                 if column == "item" and needed and complete and not label:
                     raise DataError(f"item= is blank: {needed}")
-                parts = [label] if kind == "label" else skill_components(label)
-                inputs += [codes.get(part, len(codes)) for part in parts]
-                new = [part for part in parts if part and part not in codes]
-                rated = column == "item" and not math.isnan(_number("difficulty", given.get("difficulty")))
-                if new and not rated and column in self.unwarned:
-                    self.warn_once(
-                        column,
-                        f"the {column}{'s' * (len(new) > 1)} {new_to_the_fit(new, self._labels[name])}",
-                    )
+                inputs += (codes := self._context.coded(name, kind, label))
+                if kind != "key" and column in self.unwarned and len(self._context.labels[name]) in codes:
+                    self._warn_of_new(name, label, codes, given)
                 if kind == "components":
-                    width = width_for(len(parts))
-                    inputs += [-1] * (width - len(parts))
+                    width = width_for(len(codes))
+                    inputs += [-1] * (width - len(codes))
         labels = {"learner": [""]}
         for slot, column in self._slots.items():
             label = _label(column, given.get(column))
             labels[slot] = skill_components(label) if slot == "component" else [label]
         return Answer(inputs, labels, width)
+
+    def _warn_of_new(self, name: str, label: str, codes: list[int], given: Mapping[str, Any]) -> None:
+        (column, kind, _), known = self._inputs[name], self._context.labels[name]
+        parts = [label] if kind == "label" else skill_components(label)
+        new = [part for part, code in zip(parts, codes, strict=True) if part and code == len(known)]
+        if new and (column != "item" or math.isnan(_number("difficulty", given.get("difficulty")))):
+            self.warn_once(column, f"the {column}{'s' * (len(new) > 1)} {new_to_the_fit(new, known)}")
 
     def warn_once(self, column: str, message: str) -> None:
         if column in self.unwarned:

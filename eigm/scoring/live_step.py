@@ -5,16 +5,17 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxlib import xla_client
 
+from eigm.contract.step import Block
 from eigm.data.lanes import Lanes
 from eigm.errors import DataError
+from eigm.inference.devices.private import cpu_devices
 from eigm.inference.devices.work import under_own_settings
 from eigm.scoring import slots
 from eigm.scoring.slots import Given, Layout, Tables
@@ -26,13 +27,6 @@ Slots = dict[Any, bytes]
 Keys = Mapping[str, Sequence[Hashable]]  # by kind, the slots that an answer names
 # Takes the answer into a learner's slots and those of the items, unless it is blank, and returns its trace row.
 Advance = Callable[[Slots, Slots], dict[str, float]]
-
-
-@cache
-def _waiting_cpu() -> Any:
-    """The CPU, through a client that runs code on the calling thread. A hand-over takes longer than a step."""
-    client: Any = xla_client.make_cpu_client(asynchronous=False)
-    return client.devices()[0]
 
 
 class Step:
@@ -68,14 +62,13 @@ class Step:
 
         return advance
 
-    def run(
-        self, given: Given, heads: np.ndarray, rows: Tables, tables: Tables, lanes: Lanes
-    ) -> tuple[np.ndarray, Tables]:
+    def run(self, given: Given, cells: Block, tables: Tables, lanes: Lanes) -> tuple[np.ndarray, Tables]:
         """`Layout.run`, which a short batch does one answer after another."""
-        if len(heads) >= slots.FEWEST_SCANNED:
-            return self.layout.run(given, heads, rows, tables, lanes)
+        if len(cells["y"]) >= slots.FEWEST_SCANNED:
+            return self.layout.run(given, cells, tables, lanes)
+        heads = np.column_stack([np.where(cells["answered"], cells["y"], np.nan), *cells["row"].values()])
         held = {(kind, at): row.tobytes() for kind, table in tables.items() for at, row in enumerate(table)}
-        named = {kind: own.reshape(len(heads), -1).tolist() for kind, own in rows.items()}
+        named = {kind: own.reshape(len(heads), -1).tolist() for kind, own in cells["slot"].items()}
         shown = np.empty((len(heads), len(self.layout.columns)))
         for answer in np.argsort(lanes.cell).tolist():
             keys = {kind: [(kind, at) for at in own[answer] if at] for kind, own in named.items()}
@@ -93,7 +86,8 @@ class Step:
         """
         layout, (leaves, tree) = self.layout, jax.tree.flatten(self._given)
         passed = {at: leaf for at, leaf in enumerate(leaves) if leaf.size > LARGEST_BUILT_IN}
-        passed = jax.device_put(passed, _waiting_cpu())
+        cpu = cpu_devices(asynchronous=False)[0]  # a hand-over to another thread takes longer than a step
+        passed = jax.device_put(passed, cpu)
 
         def step(bits: jax.Array, passed: dict[int, jax.Array]) -> jax.Array:
             given = jax.tree.unflatten(
@@ -102,6 +96,6 @@ class Step:
             vector = bits.view(jnp.float64)
             return layout.advance_flat(given, vector[: layout.head], vector[layout.head :])
 
-        bits = jax.device_put(np.zeros(2 * layout.length, np.uint32), _waiting_cpu())
+        bits = jax.device_put(np.zeros(2 * layout.length, np.uint32), cpu)
         compiled = jax.jit(step).lower(bits, passed).compile()
         return lambda before: memoryview(compiled(np.frombuffer(before, np.uint32), passed)).tobytes()

@@ -13,23 +13,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import accumulate, pairwise, starmap
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from eigm.contract.params import Values
 from eigm.contract.rows import Input, Row
+from eigm.contract.step import Block, State, Stepper, declared_columns
 from eigm.data.lanes import Lanes, pad, round_up
-from eigm.inference.devices.compiled import entry_point
-from eigm.results.fit import COLUMN_ORDER
+from eigm.inference.devices.compiled import jit
 from eigm.scoring import tracing
-from eigm.scoring.tracing import State
-
-if TYPE_CHECKING:
-    from eigm.models.model import Stepper
 
 Tables = dict[str, Any]  # by kind, one slot's vector to a row
 Given = tuple[Values, Values]  # a fit's draws and constants
@@ -75,7 +70,7 @@ class Layout:
             for kind in ("learner", *model.slots)
         )
         draws = max(map(len, given[0].values()), default=1)
-        return cls(model, kinds, fields, tuple(name for name in COLUMN_ORDER if name in traced), draws, width)
+        return cls(model, kinds, fields, declared_columns(model, traced), draws, width)
 
     @cached_property
     def sizes(self) -> dict[str, int]:
@@ -117,13 +112,7 @@ class Layout:
 
         def under(draw: Values, kept: State) -> tuple[State, Row]:
             values = given[1] | draw
-            state = {
-                kind: {
-                    name: jnp.where(slots[kind][..., 0] > 0, kept[kind][name].T, jnp.asarray(new).T).T
-                    for name, new in fresh.items()
-                }
-                for kind, fresh in self.model.begin(values, row).items()
-            }
+            state = tracing.resumed(self.model, values, row, kept, {k: slots[k][..., 0] > 0 for k in slots})
             state, traced = tracing.advance(
                 self.model, values, state, row, jnp.where(answered, head[0], 0), answered
             )
@@ -153,16 +142,34 @@ class Layout:
         slots = {k: slot.reshape(self.width, -1) if k == "component" else slot for k, slot in slots.items()}
         return jnp.concatenate([slot.ravel() for slot in self.advance(given, head, slots).values()])
 
-    def run(
-        self, given: Given, heads: np.ndarray, rows: Tables, tables: Tables, lanes: Lanes
-    ) -> tuple[np.ndarray, Tables]:
-        """Many answers: their trace rows `[answers, columns]`, and the tables after them.
+    def run(self, given: Given, cells: Block, tables: Tables, lanes: Lanes) -> tuple[np.ndarray, Tables]:
+        """Many answers' `cells`: their trace rows `[answers, columns]`, and the tables after them.
 
-        `rows` says which row of each table an answer names. Row 0 takes what blanks and padding write.
+        Row 0 of each table takes what padding writes.
         """
-        padded = {kind: pad(table, round_up(len(table))) for kind, table in tables.items()}
-        after, shown = _scan(self, given, padded, *jax.tree.map(lanes.spread, (heads, rows)))
-        return lanes.collect(shown), {k: np.asarray(after[k])[: len(tables[k])] for k in tables}
+        held = {}
+        for kind, fields in self.fields:
+            if fields:
+                table = pad(tables[kind], round_up(len(tables[kind])))
+                used = np.where(table[:, 0] > 0, 0, -1).astype(np.int32)
+                state = {name: each.swapaxes(0, 1) for name, each in self.unpack(kind, table).items()}
+                held[kind] = np.tile(used, (self.draws, 1)), state
+        # No two learners share an entry by chance, so all of them can own it under one mark.
+        grids = jax.tree.map(lanes.spread, cells | {"learner": np.zeros_like(cells["learner"])})
+        held, traced = jax.device_get(_scan(self.model, given, grids, held))
+        shown = np.column_stack([lanes.collect(traced[name]) for name in self.columns])
+        order, after = np.flatnonzero(cells["answered"]), {}
+        order = order[np.argsort(lanes.cell[order])]
+        for kind, fields in self.fields:
+            size, named = len(tables[kind]), cells["slot"][kind].reshape(len(shown), -1)[order]
+            head = tables[kind][:, : 1 + len(self.columns)].copy()
+            head[:, 0] += np.bincount(named.ravel(), minlength=size)
+            head[named, 1:] = shown[order, None]  # of a slot's several answers, the last one's stays
+            arrays = [
+                held[kind][1][field.name][:, :size].swapaxes(0, 1).reshape(size, -1) for field in fields
+            ]
+            after[kind] = np.hstack([head, *arrays])
+        return shown, after
 
 
 def _row(inputs: tuple[tuple[str, str], ...], width: int, head: jax.Array) -> Row:
@@ -174,13 +181,9 @@ def _row(inputs: tuple[tuple[str, str], ...], width: int, head: jax.Array) -> Ro
     return row
 
 
-@partial(entry_point, static_argnums=0)
-def _scan(layout: Layout, given: Given, tables: Tables, heads: Any, rows: Tables) -> tuple[Tables, jax.Array]:
-    def step(tables: Tables, cells: Any) -> tuple[Tables, jax.Array]:
-        head, named = cells
-        after = jax.vmap(partial(layout.advance, given))(head, {k: tables[k][named[k]] for k in tables})
-        written = {k: jnp.where(jnp.isnan(head[:, 0]), 0, named[k].T).T for k in tables}
-        tables = {k: tables[k].at[written[k]].set(after[k]) for k in tables}
-        return tables, after["learner"][:, 1 : 1 + len(layout.columns)]
+@partial(jit, static_argnums=0)
+def _scan(model: Stepper, given: Given, cells: Block, tables: Any) -> tuple[Any, Row]:
+    def under(draw: Any) -> tuple[Any, Row]:
+        return tracing.scan_from(model, given[1] | draw[0], cells, draw[1])
 
-    return lax.scan(step, tables, (heads, rows))
+    return tracing.average_over_draws(under, (given[0], tables))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,18 +13,13 @@ from jax import lax
 
 from eigm.contract.params import Values
 from eigm.contract.rows import Row, labels_in
+from eigm.contract.step import Block, State, Stepper, check_step
 from eigm.data.lanes import WIDEST, Lanes, round_up
 from eigm.data.responses import Responses, pair_codes
-from eigm.inference.devices.compiled import entry_point
+from eigm.inference.devices.compiled import jit
 from eigm.inference.devices.threads import in_threads
 from eigm.inference.devices.work import working_on
 
-if TYPE_CHECKING:
-    from eigm.models.model import Stepper
-
-# By kind of slot ("learner", "skill", "item" or "component"), the arrays kept for the slot that a row names.
-State = dict[str, dict[str, Any]]
-Block = dict[str, Any]
 Columns = dict[str, np.ndarray]
 
 BLOCK_ANSWERS = 1 << 20
@@ -36,25 +31,41 @@ def advance(
     """One answer of one learner: the state after it, and its trace row. A blank advances nothing."""
     before = model.predict(values, state, row)
     updated = model.update(values, state, row, y)
+    check_step(model, state, updated, before)
     state = jax.tree.map(lambda new, old: jnp.where(answered, new, old), updated, state)
     return state, before | model.describe(values, state, row)
 
 
-def pack(log: Responses, rows: Row, slots: tuple[str, ...]) -> tuple[Lanes, Block]:
-    """Lay a log out for `scan`, one learner after another in each lane."""
-    lanes = Lanes.of(log.lengths, widest=WIDEST if slots else 4 * WIDEST)
-    answered = ~np.isnan(log.correct)
-    numbered = {kind: _slot_numbers(log, kind) for kind in slots}
-    cells = {
-        "row": rows,
-        "y": np.where(answered, log.correct, 0),
-        "answered": answered,
-        "learner": log.learner.codes + 1,
-        "slot": numbered,
+def resumed(model: Stepper, values: Values, row: Row, kept: State, known: Mapping[str, Any]) -> State:
+    """The state of a row's slots: what was `kept` for those that are `known`, and else a beginning."""
+    return {
+        kind: {
+            name: jnp.where(known[kind], kept[kind][name].T, jnp.asarray(new).T).T
+            for name, new in fresh.items()
+        }
+        for kind, fresh in model.begin(values, row).items()
     }
-    # Arrays without content, whose length tells `jit` how many slots a learner can need.
-    room = {kind: np.zeros((round_up(numbers.max() + 1), 0)) for kind, numbers in numbered.items()}
-    return lanes, {"cells": jax.tree.map(lanes.spread, cells), "room": room}
+
+
+def cells_of(log: Responses, rows: Row, slots: Mapping[str, np.ndarray]) -> Block:
+    """What `scan_from` reads of each answer. `slots` says which entries of each kind's table it names."""
+    answered = ~np.isnan(log.correct)
+    outcomes = {"y": np.where(answered, log.correct, 0), "answered": answered}
+    return outcomes | {"row": rows, "learner": log.learner.codes + 1, "slot": slots}
+
+
+def pack(log: Responses, rows: Row, slots: tuple[str, ...]) -> tuple[Lanes, Block]:
+    """Lay a log out for `scan`, one learner after another in each lane. Each lane has a run of each table."""
+    lanes = Lanes.of(log.lengths, widest=WIDEST if slots else 4 * WIDEST)
+    cells = jax.tree.map(
+        lanes.spread, cells_of(log, rows, {kind: _slot_numbers(log, kind) for kind in slots})
+    )
+    room = {}
+    for kind, numbers in cells["slot"].items():
+        run = round_up(numbers.max() + 1)
+        numbers += run * np.arange(lanes.width, dtype=np.int32).reshape(-1, *[1] * (numbers.ndim - 2))
+        room[kind] = np.zeros((run * lanes.width, 0))  # without content: its length is the table's
+    return lanes, {"cells": cells, "room": room}
 
 
 def _slot_numbers(log: Responses, kind: str) -> np.ndarray:
@@ -66,78 +77,87 @@ def _slot_numbers(log: Responses, kind: str) -> np.ndarray:
     return np.where(codes < 0, 0, (pair.T - first).T + 1).astype(np.int32)
 
 
-def scan(model: Stepper, values: Values, block: Block) -> Row:
-    """Every cell's trace row, `[steps, width]`.
+def scan_from(model: Stepper, values: Values, cells: Block, tables: Any) -> tuple[Any, Row]:
+    """The tables after all cells, and every cell's trace row, `[steps, width]`.
 
-    Each lane keeps one table of slots for all its learners. A slot is marked with the learner who last wrote
-    it, and counts as new for anyone else, so nothing has to be cleared.
+    A table is `(owner[entries], arrays[entries, ...])`. An entry is marked with the learner who last wrote it, and
+    counts as new for anyone else, so nothing has to be cleared. Unless cells name them, entries are the lanes' own.
     """
-    lane = jnp.arange(block["cells"]["y"].shape[1])
 
-    def place(kind: str, cell: Block) -> Any:
-        if kind == "learner":
-            return slice(None)
-        return lane.reshape(-1, *[1] * (cell["slot"][kind].ndim - 1)), cell["slot"][kind]
+    def one(cell: Block, kept: State, owners: Any) -> tuple[Any, Row]:
+        known = {kind: owner == cell["learner"] for kind, owner in owners.items()}
+        state = resumed(model, values, cell["row"], kept, known)
+        state, traced = advance(model, values, state, cell["row"], cell["y"], cell["answered"])
+        return {
+            k: (jnp.where(cell["answered"], cell["learner"], owners[k]), state[k]) for k in owners
+        }, traced
 
     def step(tables: Any, cell: Block) -> tuple[Any, Row]:
-        state = jax.vmap(model.begin, (None, 0), axis_size=len(lane))(values, cell["row"])
-        for kind, (owner, table) in tables.items():
-            at = place(kind, cell)
-            known = jax.vmap(jnp.equal)(cell["learner"], owner[at]).T
-            state[kind] = {
-                name: jnp.where(known, table[name][at].T, new.T).T for name, new in state[kind].items()
-            }
-        each = jax.vmap(partial(advance, model, values))
-        state, traced = each(state, cell["row"], cell["y"], cell["answered"])
-        written = {}
-        for kind, (owner, table) in tables.items():
-            at = place(kind, cell)
-            writer = jnp.where(cell["answered"], cell["learner"], owner[at].T).T
-            written[kind] = owner.at[at].set(writer), {n: table[n].at[at].set(state[kind][n]) for n in table}
-        return written, traced
+        at = {kind: cell["slot"].get(kind, slice(None)) for kind in tables}
+        kept = {kind: {name: each[at[kind]] for name, each in tables[kind][1].items()} for kind in tables}
+        after, traced = jax.vmap(one)(cell, kept, {kind: tables[kind][0][at[kind]] for kind in tables})
+        for kind, where in at.items():
+            after[kind] = jax.tree.map(partial(_written, where), tables[kind], after[kind])
+        return after, traced
 
-    shapes = jax.eval_shape(model.begin, values, jax.tree.map(lambda grid: grid[0, 0], block["cells"]["row"]))
-    tables = {}
+    return lax.scan(step, tables, cells)
+
+
+def _written(where: Any, table: jax.Array, entries: jax.Array) -> jax.Array:
+    return table.at[where].set(entries)
+
+
+def scan(model: Stepper, values: Values, block: Block) -> Row:
+    """The trace rows of a block from `pack`, in which every learner begins anew."""
+    cells, tables = block["cells"], {}
+    shapes = jax.eval_shape(model.begin, values, jax.tree.map(lambda grid: grid[0, 0], cells["row"]))
     for kind, slot in shapes.items():
-        size = (len(lane),) if kind == "learner" else (len(lane), len(block["room"][kind]))
-        own = 1 if kind == "component" else 0
-        table = {name: jnp.zeros(size + leaf.shape[own:], leaf.dtype) for name, leaf in slot.items()}
+        if kind not in ("learner", *model.slots):
+            raise ValueError(f"{type(model).__name__} keeps state by {kind!r}, which is not among its slots")
+        size = cells["y"].shape[1] if kind == "learner" else len(block["room"][kind])
+        table = {
+            name: jnp.zeros((size, *leaf.shape[kind == "component" :]), leaf.dtype)
+            for name, leaf in slot.items()
+        }
         tables[kind] = jnp.full(size, -1, jnp.int32), table
-    return lax.scan(step, tables, block["cells"])[1]
+    return scan_from(model, values, cells, tables)[1]
+
+
+def _deviations(traced: Mapping[str, Any]) -> dict[str, str]:
+    """Each column that is the deviation of another, with that other."""
+    return {name: of for name in traced if (of := name.replace("_sd", "")) != name and of in traced}
 
 
 def moments(traced: Mapping[str, Any]) -> Row:
     """A trace in a form that can be averaged over draws: each deviation as a mean square."""
-    return {
-        name: value**2 + traced[name.replace("_sd", "")] ** 2 if "_sd" in name else value
-        for name, value in traced.items()
-    }
+    squares = {name: traced[name] ** 2 + traced[of] ** 2 for name, of in _deviations(traced).items()}
+    return {**traced, **squares}
 
 
 def from_moments(mean: Mapping[str, Any], xp: Any = jnp) -> Row:
-    return {
-        name: xp.sqrt(xp.maximum(value - mean[name.replace("_sd", "")] ** 2, 0)) if "_sd" in name else value
-        for name, value in mean.items()
-    }
+    variances = {name: mean[name] - mean[of] ** 2 for name, of in _deviations(mean).items()}
+    return {**mean, **{name: xp.sqrt(xp.maximum(each, 0)) for name, each in variances.items()}}
 
 
-def average_over_draws(function: Any, draws: Values) -> Row:
-    """The mean of `function(draw)`'s trace, holding one draw's at a time."""
+def average_over_draws(function: Any, draws: Any) -> tuple[Any, Row]:
+    """Of the pairs `function(draw)`, the stack of the firsts and the mean of the traces, holding one at a time."""
     first = jax.tree.map(lambda leaf: leaf[0], draws)
     count = max((len(leaf) for leaf in jax.tree.leaves(draws)), default=1)
     if count == 1:
-        return function(first)
+        own, traced = function(first)
+        return jax.tree.map(lambda leaf: leaf[None], own), traced
 
-    def add(total: Row, draw: Values) -> tuple[Row, None]:
-        return jax.tree.map(lambda sum, term: sum + term / count, total, moments(function(draw))), None
+    def add(total: Row, draw: Any) -> tuple[Row, Any]:
+        own, traced = function(draw)
+        return jax.tree.map(lambda sum, term: sum + term / count, total, moments(traced)), own
 
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, first))
-    return from_moments(lax.scan(add, zeros, draws)[0])
+    mean, stack = lax.scan(add, jax.tree.map(jnp.zeros_like, jax.eval_shape(function, first)[1]), draws)
+    return stack, from_moments(mean)
 
 
-@partial(entry_point, static_argnums=0)
+@partial(jit, static_argnums=0)
 def _scan_draws(model: Stepper, draws: Values, constants: Values, block: Block) -> Row:
-    return average_over_draws(lambda draw: scan(model, constants | draw, block), draws)
+    return average_over_draws(lambda draw: (None, scan(model, constants | draw, block)), draws)[1]
 
 
 def each_block(function: Callable[[Responses], Columns], log: Responses) -> Iterator[Columns]:

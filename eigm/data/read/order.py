@@ -138,7 +138,6 @@ def _runs_newest_first(sample: Sample, key: np.ndarray) -> bool:
     rises, falls = sample.rises_and_falls(key)
     if rises or falls:
         return rises <= STRAY * falls
-    steps = np.diff(
-        key[np.argsort(sample.row)]
-    )  # each learner has one day, say; the table as a whole may tell
+    # Each learner has one day, say; the table as a whole may tell.
+    steps = np.diff(key[np.argsort(sample.row)])
     return bool((steps < 0).sum() > 2 and not (steps > 0).any())

@@ -31,9 +31,8 @@ class Table:
     repeats: Literal["may", "do", "never"] = "may"
     is_scored: bool = False  # whether its outcomes and difficulties are shares and logits already
     local_labels: tuple[str, ...] = ()  # roles whose labels, such as "Q1", mean nothing in another table
-    settled: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # options as the table worked them out, for a fit to keep
+    # Options as the table worked them out, for a fit to keep.
+    settled: Mapping[str, Any] = field(default_factory=dict)
     is_workbook: bool = False
     zones: object = None  # the column that has each time's zone
 

@@ -16,22 +16,22 @@ from eigm.contract.params import Pooled, Values
 from eigm.fitting.bayes.density import Density
 from eigm.fitting.bayes.pointwise import for_each_draw
 from eigm.fitting.coordinates import Params
-from eigm.inference.devices.compiled import entry_point
+from eigm.inference.devices.compiled import jit
 
 CANDIDATES = np.geomspace(1 / 32, 4, 15)  # of an entry's information, in multiples of its draws' precision
 FARTHEST_CENTRE = 12.0  # from the draws' mean
 DRAWS_PER_CALL = 100
 
 
-@entry_point
+@jit
 def _unwhiten(density: Density, x: jax.Array) -> tuple[jax.Array, Values, Values]:
     """The unconstrained numbers, as a vector and by name, and the guide's shifts."""
     unconstrained, _, shifts = jax.vmap(density.unwhiten)(x)
     return unconstrained, jax.vmap(density.problem.params.named)(unconstrained), shifts
 
 
-_whiten = entry_point(jax.vmap(Density.whiten, (None, 0, 0)))
-_constrain = entry_point(Params.constrain)
+_whiten = jit(jax.vmap(Density.whiten, (None, 0, 0)))
+_constrain = jit(Params.constrain)
 
 
 def _best_normal(draws: np.ndarray, mean: Any, spread: np.ndarray) -> np.ndarray:

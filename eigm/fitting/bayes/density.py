@@ -11,15 +11,16 @@ import numpy as np
 from jax import lax
 
 from eigm.contract.params import LONGEST_MOVE, Pooled, Values
+from eigm.contract.protocols import as_protocol
 from eigm.contract.rows import Context
+from eigm.contract.step import Block
 from eigm.data.lanes import pad
 from eigm.data.responses import Responses
 from eigm.fitting.problem import Problem
+from eigm.fitting.protocols import GuidesSamplers, KnowsCurvature
 from eigm.inference import quadrature
-from eigm.inference.devices.compiled import entry_point
-from eigm.inference.search.directions import solve_small
-from eigm.inference.search.optimise import Start
-from eigm.scoring.tracing import Block
+from eigm.inference.devices.compiled import jit
+from eigm.inference.newton import solve_small
 
 UNITS = ""  # the name under which the units' effects lie among the parameters
 
@@ -50,10 +51,11 @@ class Density:
 
     @classmethod
     def of(cls, problem: Problem, log: Responses, context: Context) -> Density:
-        guide = problem.model.guide(problem, log, context) if hasattr(problem.model, "guide") else None
-        problem = problem if guide is None else _guided(problem, guide)
-        if hasattr(problem.model, "trimmed"):
-            problem = replace(problem, blocks=problem.model.trimmed(problem.blocks))
+        helper = as_protocol(GuidesSamplers, problem.model)
+        guide = helper.guide(problem, log, context)
+        problem = replace(
+            problem if guide is None else _guided(problem, guide), blocks=helper.trimmed(problem.blocks)
+        )
         free = {name: param.free for name, param in problem.params.items()}
         information = None
         if problem.has_effects:
@@ -72,11 +74,11 @@ class Density:
             problem, places, problem.params.joined(places, np), spare, jax.device_get(information), guide
         )
 
-    def position_of(self, start: Start | None) -> np.ndarray:
-        """The `x` of the problem's own vector, or of its starting values."""
+    def position_of(self, start: np.ndarray | None) -> np.ndarray:
+        """The `x` of the problem's own `start[1, size]`, or of its starting values."""
         x, free = np.zeros(len(self.spare)), np.flatnonzero(self.joined_places >= 0)
         if start is not None:
-            x[self.joined_places[free]] = start.x[free]
+            x[self.joined_places[free]] = start[0, free]
         return x
 
     def longest_moves(self) -> np.ndarray:
@@ -161,7 +163,7 @@ def _guided(problem: Problem, guide: Guide) -> Problem:
             params[name], value=np.where(guided & params[name].free, 0, params[name].value)
         )
     start = problem.constants | {name: param.value for name, param in problem.params.items()}
-    for name, variance in problem.model.confounding(start).items():
+    for name, variance in as_protocol(KnowsCurvature, problem.model).confounding(start).items():
         alone = params[name].information
         params[name] = replace(params[name], information=alone / (1 + alone * np.maximum(variance, 0)))
     return replace(problem, params=problem.params | params)
@@ -178,7 +180,7 @@ def _unwhiten(whitened: jax.Array, precision: jax.Array) -> tuple[jax.Array, jax
     return jnp.concatenate([first[..., None], later], axis=-1), stretch - jnp.log(own) / 2
 
 
-@entry_point
+@jit
 def _curvature(problem: Problem) -> jax.Array:
     """The log-likelihood's curvature in each unit's effects, at the starting values."""
     model = problem.model

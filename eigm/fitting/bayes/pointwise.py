@@ -11,14 +11,15 @@ import numpy as np
 from jax import lax
 
 from eigm.contract.params import Values
+from eigm.contract.protocols import as_protocol
 from eigm.contract.rows import Context, Row, encode
+from eigm.contract.step import Block, State, Stepper, Wrapped
 from eigm.data.responses import Responses
 from eigm.fitting.problem import Problem
-from eigm.inference.devices.compiled import entry_point
+from eigm.fitting.protocols import GuidesSamplers
+from eigm.inference.devices.compiled import jit
 from eigm.inference.devices.threads import in_threads
-from eigm.models.model import Stepper, Wrapped
 from eigm.scoring import tracing
-from eigm.scoring.tracing import Block, State
 
 
 def for_each_draw(function: Callable[[Any], Any], draws: Any, at_once: int) -> Any:
@@ -33,7 +34,7 @@ def for_each_draw(function: Callable[[Any], Any], draws: Any, at_once: int) -> A
     return jax.tree.map(lambda *each: np.concatenate(each)[:count], *parts)
 
 
-@entry_point
+@jit
 def _by_unit(problem: Problem, draws: Values) -> jax.Array:
     values = {name: each[0] for name, each in draws.items()}
     return lax.map(partial(problem.by_unit, values), problem.blocks)[None]
@@ -63,7 +64,7 @@ class _Answering(Wrapped):
         return self.model.update(values, state, row, right.astype(y.dtype))
 
 
-@partial(entry_point, static_argnums=0)
+@partial(jit, static_argnums=0)
 def _answer(model: Stepper, values: Values, block: Block, uniform: jax.Array) -> jax.Array:
     block = block | {"cells": block["cells"] | {"y": uniform}}
     return uniform < tracing.scan(_Answering(model), values, block)["p_correct"]
@@ -71,12 +72,14 @@ def _answer(model: Stepper, values: Values, block: Block, uniform: jax.Array) ->
 
 def _answering(model: Any, context: Context, log: Responses) -> Callable[[Values, Any], np.ndarray]:
     """`(values, rng) -> answers`. A model whose predictions are not its predictive distribution draws its own."""
-    if hasattr(model, "new_learners"):
-        return lambda values, rng: rng.random(log.size) < model.new_learners(values, log, context, rng)
     lanes, block = tracing.pack(log, encode(log, model.inputs(context), context), model.slots)
     block = jax.device_put(block)
 
     def answer(values: Values, rng: np.random.Generator) -> np.ndarray:
+        if (
+            chances := as_protocol(GuidesSamplers, model).new_learners(values, log, context, rng)
+        ) is not None:
+            return rng.random(log.size) < chances
         return lanes.collect(_answer(model.structure, values, block, lanes.spread(rng.random(log.size))))
 
     return answer

@@ -24,7 +24,7 @@ class Pools(NamedTuple):
         """`None` unless some pool has a free parameter."""
         at, pool = params.named(np.arange(params.size)), np.full(params.size, -1, np.int32)
         directions = np.zeros((len(POOL_PARTS), params.size))
-        for number, name in enumerate(slot.name for slot in params.slots if slot.prior == "pooled"):
+        for number, name in enumerate(span.name for span in params.spans if span.prior == "pooled"):
             pool[at[name]] = number
             for direction, part in zip(directions, POOL_PARTS, strict=True):
                 if (own := at.get(f"{name}_{part}")) is not None:
@@ -33,7 +33,7 @@ class Pools(NamedTuple):
 
     def move(self, density: Density, state: SliceState) -> SliceState:
         params = density.problem.params
-        count = sum(slot.prior == "pooled" for slot in params.slots)
+        count = sum(span.prior == "pooled" for span in params.spans)
 
         def by_pool(unconstrained: jax.Array) -> jax.Array:
             priors = params.log_priors(unconstrained, params.constrain(unconstrained), jacobian=True)

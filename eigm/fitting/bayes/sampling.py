@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import zlib
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 
+from eigm.contract.definition import Definition
+from eigm.contract.estimates import Estimates, Table, counts_of
 from eigm.contract.params import Values
 from eigm.contract.rows import Context
 from eigm.data.responses import Responses
@@ -18,15 +20,13 @@ from eigm.fitting.bayes.pointwise import by_learner, for_each_draw
 from eigm.fitting.bayes.slicing import Slicer
 from eigm.fitting.point import with_population
 from eigm.fitting.problem import Problem
-from eigm.inference.devices.compiled import entry_point
+from eigm.fitting.solving import start_of
+from eigm.fitting.stacked import Problems
+from eigm.inference.devices.compiled import jit
 from eigm.inference.mcmc.chains import Chains, Target, thinned
 from eigm.inference.mcmc.mixing import mixing
 from eigm.inference.mcmc.nuts import CAREFUL_ACCEPT, SHORTER, Chain, NoUTurn
 from eigm.inference.methods import MAP, NUTS, Method, Sampling
-from eigm.results.fit import Fit, Table, counts_of
-
-if TYPE_CHECKING:
-    from eigm.models.model import Model
 
 DRAWS = 1000
 WANTED_RHAT, WANTED_EFFECTIVE = 1.01, 400  # without a number of draws, the run doubles until these hold ...
@@ -37,14 +37,14 @@ LARGEST_RHAT, FEWEST_EFFECTIVE = 1.05, 100  # beyond these a fit has not converg
 DRAWS_PER_CALL = 200
 
 
-def estimate_posterior(model: Model, log: Responses, method: Method, seed: int) -> Fit:
+def estimate_posterior(model: Definition, log: Responses, method: Method, seed: int) -> Estimates:
     assert isinstance(method, Sampling)
     problem, context = Problem.of(model, log, flat=False)
     params = dict(problem.params)
     if not any(param.free.any() for param in params.values()):
         raise ValueError(f"{model!r} holds every parameter fixed, so there is nothing to sample; use 'map'")
     density, reported = Density.of(problem, log, context), model.reported(params)
-    start = density.position_of(model.search_starts(problem, MAP(), seed))
+    start = density.position_of(start_of(Problems.of([problem]), MAP(), seed).x)
     target = Target(
         potential, jax.device_put(density), start, density.longest_moves(), partial(recentred, density)
     )
@@ -91,12 +91,12 @@ def estimate_posterior(model: Model, log: Responses, method: Method, seed: int) 
     extras |= {f"derived {name}": each for name, each in shown.items() if name not in params}
     means = {name: values[name].mean(axis=0, keepdims=True) for name in params}
     figures = float(by_learner(problem, means).sum()), record, _warnings(model, method, record)
-    return Fit(
+    return Estimates(
         model, method.name, context, with_population(params, values, context), tables, *figures, extras, log
     )
 
 
-@partial(entry_point, static_argnums=0)
+@partial(jit, static_argnums=0)
 def _values(names: tuple[str, ...], density: Density, x: jax.Array) -> Values:
     values = jax.vmap(lambda x: density.values_and_prior(x)[0])(x)
     return {name: values[name] for name in names}
@@ -134,7 +134,7 @@ def _diagnostics(shown: Values, dims: dict[str, Any], context: Context, count: i
     }
 
 
-def _warnings(model: Model, method: Sampling, record: dict[str, Any]) -> dict[str, str]:
+def _warnings(model: Definition, method: Sampling, record: dict[str, Any]) -> dict[str, str]:
     faults, changes = [], []
     if record["rhat"] > LARGEST_RHAT:
         faults.append(f"R-hat is {record['rhat']:.2f} for {record['rhat_of']}")

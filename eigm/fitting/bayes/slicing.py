@@ -17,7 +17,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from eigm.contract.rows import Context, labels_in
+from eigm.contract.protocols import ByLabel, as_protocol
+from eigm.contract.rows import Context, only_skill
 from eigm.data.responses import Responses
 from eigm.fitting.bayes.density import UNITS, Density
 from eigm.fitting.bayes.pools import Pools
@@ -55,15 +56,13 @@ class Layout:
 
 def _by_label(dim: str, density: Density, key: jax.Array, x: jax.Array) -> Any:
     """Each label's log-likelihood as a function of the values, or `None` where labels share terms."""
-    model, values = density.problem.model, density.values_and_prior(x)[0]
+    model, values = as_protocol(ByLabel, density.problem.model), density.values_and_prior(x)[0]
     effects = density.effects_and_prior(x, values)[0]
-    hidden = None
-    if dim in getattr(model, "needs_states", ()):
-        keys = jax.random.split(key, len(density.problem.blocks["learner"]))
-        hidden = density.over_blocks(partial(model.draw_states, values), keys, effects)
+    keys = jax.random.split(key, len(density.problem.blocks["learner"]))
+    hidden = density.over_blocks(partial(model.draw_states, dim, values), keys, effects)
 
     def by_block(values: Any, effects: Any, hidden: Any, block: Any) -> Any:
-        return model.log_likelihood_by(dim, values, effects, block | (hidden or {}))
+        return model.log_likelihood_by(dim, values, effects, block | hidden)
 
     return lambda values: jax.tree.map(
         lambda terms: terms.sum(axis=0), density.over_blocks(partial(by_block, values), effects, hidden)
@@ -178,12 +177,3 @@ def _independent(dim: str, density: Density) -> bool:
         return _by_label(dim, density, jax.random.key(0), x)(density.values_and_prior(x)[0])
 
     return jax.eval_shape(by_label, density, np.zeros(len(density.spare))) is not None
-
-
-def only_skill(log: Responses, context: Context) -> np.ndarray:
-    """Each item's skill, or -1 for an item that is met under several."""
-    item, skill = (labels_in(log, role).codes_in(context.labels[role]) for role in ("item", "skill"))
-    only = np.full(len(context.labels["item"]) + 1, -1, np.int32)
-    only[item] = skill
-    only[item[only[item] != skill]] = -1
-    return only

@@ -5,7 +5,7 @@ device takes the blocks in turn. A function of a block must get its arrays as ar
 """
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -15,8 +15,8 @@ from jax import lax
 from jax.experimental.multihost_utils import process_allgather
 from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxlib import xla_client
 
+from eigm.inference.devices.private import cpu_devices
 from eigm.inference.devices.threads import cores
 from eigm.inference.devices.work import platform
 
@@ -32,15 +32,8 @@ def local_devices() -> list[Any]:
     chosen = jax.default_device.value
     devices = jax.local_devices(backend=platform())
     if len(devices) == 1 and devices[0].platform == "cpu" and cores() > 1:
-        return _cpu_devices(cores())
+        return cpu_devices(cores())
     return [chosen] if hasattr(chosen, "platform") else devices
-
-
-@cache
-def _cpu_devices(count: int) -> list[Any]:
-    # A client of our own, since JAX's number of devices is a global setting that is fixed at its first use.
-    client: Any = xla_client.make_cpu_client(num_devices=count)
-    return client.devices()
 
 
 def mesh_for(blocks: int) -> Mesh | None:

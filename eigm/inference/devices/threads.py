@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import islice
-from threading import Event, Thread
+from threading import Event
 from typing import Any
 
 from eigm.inference.devices.work import under_same_settings
@@ -50,17 +50,3 @@ def _result(future: Future[Any]) -> Any:
     while wait([future], SECONDS_PER_WAIT).not_done:
         pass
     return future.result()
-
-
-def in_background(function: Callable[..., Any], *args: Any) -> Future[Any]:
-    """A call in a thread of its own. A pool would refuse it once the main thread has ended."""
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(function(*args))
-        except BaseException as error:
-            future.set_exception(error)
-
-    Thread(target=under_same_settings(run)).start()
-    return future

@@ -1,10 +1,11 @@
-"""What compiled code is being run for: the log's size, the precision, the device and any batch."""
+"""What compiled code is being run for: the log's size, the precision and the device."""
 
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import wraps
+from threading import Event
 from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
 
 import jax
@@ -23,8 +24,11 @@ class Work(NamedTuple):
     light: bool = False  # whether there is little arithmetic, however many the answers
     once: bool = False  # whether the code runs for one fit only, or for one pass of it
     dtype: str = "float64"  # of the search's passes over the answers
-    batch: Any = None  # a `Batch`, where this is one of many fits
-    upcoming: list[Callable[[], None]] | None = None  # see `compiling_ahead`
+    stop: Event | None = None  # set when nobody waits for the result any more, as after Ctrl-C
+
+    @property
+    def abandoned(self) -> bool:
+        return self.stop is not None and self.stop.is_set()
 
     @property
     def effort(self) -> Effort:
@@ -58,11 +62,6 @@ def platform() -> str:
     return getattr(chosen, "platform", chosen) or jax.default_backend()
 
 
-def default_device() -> Any:
-    chosen = jax.default_device.value
-    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
-
-
 def under_own_settings(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Run with 64-bit floats, one kind of random key and no mesh, whatever the user has set for their own JAX."""
 
@@ -79,7 +78,7 @@ def under_own_settings(function: Callable[Arguments, Result]) -> Callable[Argume
 def under_same_settings(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """`function` for another thread, with this thread's precision, kind of key, device and work."""
     precise, keys, device = jax.enable_x64.value, jax.default_prng_impl.value, jax.default_device.value
-    facts = work()._replace(batch=None, upcoming=None)._asdict()
+    facts = work()._asdict()
 
     def elsewhere(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         with (

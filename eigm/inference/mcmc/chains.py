@@ -17,13 +17,13 @@ from jax import lax
 from rich.console import Console
 from rich.progress import Progress
 
-from eigm.inference.devices.compiled import entry_point
+from eigm.inference.devices.compiled import jit
 from eigm.inference.devices.threads import in_threads
-from eigm.inference.devices.work import under_own_settings
+from eigm.inference.devices.work import under_own_settings, working_on
 from eigm.inference.mcmc import metric as metrics
 from eigm.inference.mcmc.metric import Metric
 from eigm.inference.methods import Sampling
-from eigm.inference.search.optimise import Loss, gradient_at, minimise
+from eigm.inference.search.optimise import Loss, loss_and_gradient, minimise
 
 Record = dict[str, Any]  # the position under "x", and the sampler's statistics
 Step = Callable[[Any, Any], tuple[Any, Record]]
@@ -54,7 +54,7 @@ class Sampler(Protocol):
         """A stage's tuning and each chain's first state, given any `states` that ended the stage before."""
 
 
-@partial(entry_point, static_argnums=0)
+@partial(jit, static_argnums=0)
 def _advance(step: Step, tuning: Any, state: Any, count: Any) -> tuple[Any, Record]:
     traced = jax.jit(step)  # so that finding the record's shape does not trace it again
 
@@ -88,7 +88,8 @@ def _run_stage(
         parts, left, count = [], length * thin, 1
         while left and not stop.is_set():
             began = time.perf_counter()
-            state, records = _advance.run("full", step, tuning, state, count)  # even on a small log
+            with working_on(answers=None):  # chains repay optimised code, even on a small log
+                state, records = _advance(step, tuning, state, count)
             new = {name: np.array(np.asarray(each)[:count]) for name, each in records.items()}
             parts.append(new | {"x": new["x"][(left - 1) % thin :: thin].copy()})
             report(count)
@@ -116,7 +117,7 @@ class Target(NamedTuple):
     reparametrise: Callable[[Any, np.ndarray], tuple[Any, np.ndarray]] = lambda data, draws: (data, draws)
 
     def gradient(self, x: np.ndarray) -> np.ndarray:
-        return gradient_at(self.potential, self.data, x)
+        return loss_and_gradient(self.potential, self.data, x)[1]
 
 
 class Chains:

@@ -13,7 +13,7 @@ from numpyro.infer.util import ParamInfo
 from eigm.inference.mcmc.chains import Record, Target
 from eigm.inference.mcmc.metric import Metric, affordable
 from eigm.inference.methods import NUTS
-from eigm.inference.search.optimise import Loss, minimise
+from eigm.inference.search.optimise import Loss, loss_and_gradient
 
 MOST_AXES = 256  # each costs four products with the position at every step
 # A small posterior takes the first. A large one is either nearly normal, or has many skills' tails to diverge in.
@@ -101,8 +101,8 @@ class NoUTurn:
         averaging = zero, zero, zero, np.zeros((), int), log_step
 
         def point(x: np.ndarray) -> ParamInfo:
-            value = minimise(self.potential, target.data, x, np.ones(size), 0.0, 1).loss
-            return ParamInfo(metric.standardise(x), value, metric.pull_back(target.gradient(x)))
+            value, gradient = loss_and_gradient(self.potential, target.data, x)
+            return ParamInfo(metric.standardise(x), value, metric.pull_back(gradient))
 
         chains = [Chain(point(x), key, log_step, averaging) for x, key in zip(positions, keys, strict=True)]
         return (target.data, metric, target_accept, warming, int(bool(states))), chains

@@ -4,57 +4,67 @@ A covariance is returned as `spread[k, size]`, with covariance `spread.T @ sprea
 variance of any function by differentiating it along each row.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 Gradient = Callable[[np.ndarray], np.ndarray]
-# Disjoint sets of coordinates -> the Hessian times the sum of each set's axes, `[sets, size]`.
-Products = Callable[[list[np.ndarray]], np.ndarray]
 
 NUDGE = 1e-5
 FLATTEST = 1e-7  # the curvature given to directions that the data do not determine
 
 
-def products_by_differences(gradients: Callable[[list[np.ndarray], float], np.ndarray]) -> Products:
-    """From a function of `(sets, nudge)` that gives the gradient with each set of coordinates nudged."""
+class Probes(NamedTuple):
+    """Disjoint sets of coordinates to nudge, and what makes a spread of the Hessian times each set's axes."""
 
-    def products(sets: list[np.ndarray]) -> np.ndarray:
-        found = gradients([np.zeros(0, int), *sets], NUDGE)
-        return (found[1:] - found[0]) / NUDGE
-
-    return products
+    sets: list[np.ndarray]
+    spread: Callable[[np.ndarray], np.ndarray]  # of those products, `[sets, size]`
 
 
-def joint_spread(products: Products, coordinates: np.ndarray, nuisance: np.ndarray | None) -> np.ndarray:
-    """The full covariance of `coordinates`, allowing for the independent rows of `nuisance[units, k]`."""
+def nudged(x: np.ndarray, probes: Sequence[Probes]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each problem's `x` with its first set nudged, then its second, and so on, and which problems have that set."""
+    counts = np.array([len(each.sets) for each in probes])
+    for k in range(counts.max()):
+        moved = x.copy()
+        for number in np.flatnonzero(counts > k).tolist():
+            moved[number, probes[number].sets[k]] += NUDGE
+        yield moved, counts > k
+
+
+def joint_probes(coordinates: np.ndarray, nuisance: np.ndarray | None) -> Probes:
+    """For the full covariance of `coordinates`, allowing for the independent rows of `nuisance[units, k]`."""
     count = len(coordinates)
-    columns = products([*coordinates[:, None], *(() if nuisance is None else nuisance.T)])
-    hessian = columns[:count, coordinates]
-    if nuisance is not None:
-        own = inverse_root(columns[count:, nuisance].transpose(1, 2, 0))
-        through = np.einsum("puk,ukl->pul", columns[:count, nuisance], own).reshape(count, -1)
-        hessian -= through @ through.T
-    return _spread(coordinates, hessian, columns.shape[1])
+
+    def spread(columns: np.ndarray) -> np.ndarray:
+        hessian = columns[:count, coordinates]
+        if nuisance is not None:
+            own = inverse_root(columns[count:, nuisance].transpose(1, 2, 0))
+            through = np.einsum("puk,ukl->pul", columns[:count, nuisance], own).reshape(count, -1)
+            hessian -= through @ through.T
+        return _spread(coordinates, hessian, columns.shape[1])
+
+    return Probes([*coordinates[:, None], *(() if nuisance is None else nuisance.T)], spread)
 
 
-def coupled_spread(
-    products: Products, coupled: np.ndarray, between: np.ndarray, others: np.ndarray
-) -> np.ndarray:
-    """The full covariance, where the Hessian `between` the coordinates `coupled` is known off its diagonal."""
+def coupled_probes(coupled: np.ndarray, between: np.ndarray, others: np.ndarray) -> Probes:
+    """For the full covariance, where the Hessian `between` the coordinates `coupled` is known off its diagonal."""
     coordinates, count = np.concatenate([coupled, others]), len(coupled)
-    columns = products([coupled, *others[:, None]])
-    hessian = np.zeros((len(coordinates), len(coordinates)))
-    hessian[:count, :count] = between + np.diag(columns[0, coupled] - between.sum(axis=1))
-    hessian[count:] = columns[1:, coordinates]
-    hessian[:count, count:] = hessian[count:, :count].T
-    return _spread(coordinates, hessian, columns.shape[1])
+
+    def spread(columns: np.ndarray) -> np.ndarray:
+        hessian = np.zeros((len(coordinates), len(coordinates)))
+        hessian[:count, :count] = between + np.diag(columns[0, coupled] - between.sum(axis=1))
+        hessian[count:] = columns[1:, coordinates]
+        hessian[:count, count:] = hessian[count:, :count].T
+        return _spread(coordinates, hessian, columns.shape[1])
+
+    return Probes([coupled, *others[:, None]], spread)
 
 
-def separate_spread(products: Products, tables: Sequence[np.ndarray]) -> np.ndarray:
-    """The covariance within each row of each `table[rows, k]`, with all else held at its estimate.
+def separate_probes(tables: Sequence[np.ndarray]) -> Probes:
+    """For the covariance within each row of each `table[rows, k]`, with all else held at its estimate.
 
     An entry of -1 is no coordinate. Rows are nudged together, so whatever couples them leaks in. A table of one
     column can afford to nudge them a quarter at a time.
@@ -63,25 +73,30 @@ def separate_spread(products: Products, tables: Sequence[np.ndarray]) -> np.ndar
     parts = [
         table[first::count] for table, count in zip(tables, colours, strict=True) for first in range(count)
     ]
-    columns = products([column[column >= 0] for part in parts for column in part.T])
-    spreads, found = [], iter(columns)
-    for table, count in zip(tables, colours, strict=True):
-        present, blocks = table >= 0, np.zeros((*table.shape, table.shape[1]))
-        for first, k in product(range(count), range(table.shape[1])):
-            blocks[first::count, :, k] = next(found)[table[first::count]]
-        root = inverse_root(np.where(present[:, :, None] & present[:, None], blocks, np.eye(table.shape[1])))
-        spreads.append(np.zeros((table.shape[1], columns.shape[1])))
-        spreads[-1][:, table[present]] = root[present].T
-    return np.concatenate(spreads)
+
+    def spread(columns: np.ndarray) -> np.ndarray:
+        spreads, found = [], iter(columns)
+        for table, count in zip(tables, colours, strict=True):
+            present, blocks = table >= 0, np.zeros((*table.shape, table.shape[1]))
+            for first, k in product(range(count), range(table.shape[1])):
+                blocks[first::count, :, k] = next(found)[table[first::count]]
+            both = present[:, :, None] & present[:, None]
+            root = inverse_root(np.where(both, blocks, np.eye(table.shape[1])))
+            spreads.append(np.zeros((table.shape[1], columns.shape[1])))
+            spreads[-1][:, table[present]] = root[present].T
+        return np.concatenate(spreads)
+
+    return Probes([column[column >= 0] for part in parts for column in part.T], spread)
 
 
 def _spread(coordinates: np.ndarray, hessian: np.ndarray, size: int) -> np.ndarray:
-    # Cholesky's factor is ten times as quick as the eigenvalues, and serves unless some direction is flat.
-    factor, failed = lapack.dpotrf((hessian + hessian.T) / 2)
-    root = lapack.dtrtri(factor)[0]
-    spread = np.zeros((len(coordinates), size))
-    usable = not failed and np.vdot(root, root) < 1 / FLATTEST
-    spread[:, coordinates] = (root if usable else inverse_root(hessian)).T
+    # Cholesky's factor is several times as quick as the eigenvalues, and serves unless some direction is flat.
+    root, spread = None, np.zeros((len(coordinates), size))
+    with suppress(np.linalg.LinAlgError):
+        root = np.linalg.inv(np.linalg.cholesky((hessian + hessian.T) / 2)).T
+    spread[:, coordinates] = (
+        root if root is not None and np.vdot(root, root) < 1 / FLATTEST else inverse_root(hessian)
+    ).T
     return spread
 
 

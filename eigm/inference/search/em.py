@@ -6,20 +6,13 @@ takes that step as its first guess, and learns the difference from the steps so 
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from eigm.inference import progress
-from eigm.inference.devices.compiled import entry_point
-from eigm.inference.search.descent import Search, descend
-from eigm.inference.search.optimise import Loss, Solution
-
-# (x, data) -> the expected complete-data loss as a function of x, with the expectation taken at this x.
-Surrogate = Callable[[jax.Array, Any], Callable[[jax.Array], jax.Array]]
+from eigm.inference.devices.work import work
+from eigm.inference.search.descent import Evaluate, Search, Solution
 
 M_STEP_EVALUATIONS = 4
 MOST_TO_MOVE = 40  # evaluations, where the M-step's first line search needs more
@@ -34,18 +27,6 @@ class Point(NamedTuple):
     move: Any  # EM's
 
 
-@partial(entry_point, static_argnums=(0, 1))
-def _em_step(loss: Loss, surrogate: Surrogate, data: Any, x: Any, limit: Any, highest: Any) -> Point:
-    """An M-step need only lower its loss for the whole to fall. It is skipped if the loss is above `highest`."""
-    value, gradient = jax.value_and_grad(loss)(x, data)
-
-    def goes_on(search: Search) -> jax.Array:
-        enough = jnp.where((search.x == x).all(), MOST_TO_MOVE, M_STEP_EVALUATIONS)
-        return (value <= highest) & (search.evaluations < enough)
-
-    return Point(x, value, gradient, descend(surrogate(x, data), x, limit, goes_on).x - x)
-
-
 def _accelerated(point: Point, changes: Sequence[Point]) -> np.ndarray:
     """The two-loop recursion, in which a change of EM's move stands for the guess times a change of gradient."""
     gradient, move, shares = point.gradient, point.move, []
@@ -58,16 +39,34 @@ def _accelerated(point: Point, changes: Sequence[Point]) -> np.ndarray:
 
 
 def expectation_maximisation(
-    loss: Loss, surrogate: Surrogate, data: Any, x: np.ndarray, limit: Any, tolerance: float, max_steps: int
+    evaluate: Evaluate,
+    surrogate: Callable[[np.ndarray], Evaluate],
+    x: np.ndarray,
+    limit: np.ndarray,
+    free: np.ndarray,
+    tolerance: float,
+    max_steps: int,
 ) -> tuple[Solution, list[float]]:
-    """The solution, and the loss after each move."""
+    """The solution of one problem, whose arrays are `[1, size]`, and the loss after each move.
+
+    `surrogate(x)` is the complete-data loss, with the expectation taken at `x`.
+    """
 
     def step(x: np.ndarray, highest: float) -> Point:
-        return Point(*map(np.asarray, _em_step(loss, surrogate, data, x, limit, float(highest))))
+        """An M-step need only lower its loss for the whole to fall. It is skipped above the `highest` loss."""
+        (loss,), (gradient,) = evaluate(x[None], np.ones(1, bool))
+        if not loss <= highest:
+            return Point(x, loss, gradient, 0 * x)
+        search, complete = Search(x[None], limit, 0.0, free), surrogate(x[None])
+        while search.running and search.steps < (
+            MOST_TO_MOVE if (search.x == x).all() else M_STEP_EVALUATIONS
+        ):
+            search.advance(complete)
+        return Point(x, loss, gradient, search.x[0] - x)
 
-    point, changes = step(x, np.inf), deque[Point](maxlen=MEMORY)
+    point, changes = step(x[0], np.inf), deque[Point](maxlen=MEMORY)
     path, steps, calm = [float(point.loss)], 1, 0
-    while calm < 3 and steps < max_steps and np.isfinite(point.loss):
+    while calm < 3 and steps < max_steps and np.isfinite(point.loss) and not work().abandoned:
         leap = _accelerated(point, changes)
         leap = leap / max(np.max(np.abs(leap) / limit), 1)
         gain = -point.gradient @ leap / 2
@@ -86,4 +85,4 @@ def expectation_maximisation(
         point = reached
         path.append(float(point.loss))
         progress.report(f"{steps:,} steps")
-    return Solution(point.x, point.loss, steps, calm == 3), path
+    return Solution(*(np.array([each]) for each in (point.x, point.loss, steps, calm == 3))), path

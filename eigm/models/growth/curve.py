@@ -20,7 +20,7 @@ from eigm.data.processes import Processes
 from eigm.data.responses import Responses
 from eigm.fitting.blocks import aligned_zeros, parts_of, shared_mesh
 from eigm.inference import local
-from eigm.inference.devices.compiled import entry_point
+from eigm.inference.devices.compiled import jit
 from eigm.inference.devices.sharding import add_blocks, mesh_for, put_own
 from eigm.inference.devices.threads import in_threads
 from eigm.inference.logistic import log_bernoulli, log_bernoulli_of
@@ -85,7 +85,7 @@ class Cohort:
         for _ in range(200):
             p = expit(ability - difficulty)
             step = ((y - p).sum() - (ability - centre) / scale**2) / ((p * (1 - p)).sum() + scale**-2)
-            ability += np.sign(step) * np.log1p(abs(step))  # damped as in `newton`
+            ability += np.sign(step) * np.log1p(abs(step))  # damped as in `newton_step`
             if abs(step) < 1e-10:
                 break
         return float(ability)
@@ -233,7 +233,7 @@ def _prior(priors: Priors, name: str, default_centre: Any) -> Normal:
     return priors[name] or Normal(default_centre, FLAT_SCALE)
 
 
-@partial(entry_point, static_argnums=0)
+@partial(jit, static_argnums=0)
 def _on_curve(mesh: Mesh | None, curve: Any, iterations: Any, points: local.Points) -> jax.Array:
     def of_block(curve: jax.Array, block: local.Points) -> jax.Array:
         logit = curve[block.position, 0] + curve[block.position, 1] * block.z - block.offset

@@ -12,23 +12,23 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit, ndtri
 
+from eigm.contract.estimates import Estimates, boundary_warning, counts_of
 from eigm.contract.params import Normal, Values
+from eigm.contract.protocols import Shardable, SolvesAlone
 from eigm.contract.rows import Context, Input, Row, encode
-from eigm.contract.settings import encode_setting, scipy_distribution
+from eigm.contract.settings import encode_setting, number, scipy_distribution
+from eigm.contract.step import State
 from eigm.data.read.pipeline import Source, read
 from eigm.data.responses import Responses
 from eigm.errors import listed
 from eigm.fitting.objective import Objective, own_copy
-from eigm.fitting.point import boundary_warning
 from eigm.inference import local
 from eigm.inference.devices.work import under_own_settings
-from eigm.inference.methods import MAP, ML, Method, PointEstimate
+from eigm.inference.methods import MAP, ML, PointEstimate
 from eigm.models.growth import ranks
 from eigm.models.growth.curve import PRIOR_SCALES, Cohort, Priors
 from eigm.models.model import Model
 from eigm.models.ratings.elo import NEEDS_DIFFICULTIES, elo_step
-from eigm.results.fit import Fit, counts_of
-from eigm.scoring.tracing import State
 
 USUAL_K, USUAL_BANDWIDTH = 0.5, 2.0
 K_GRID = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1.0, 1.25, 1.5)
@@ -38,7 +38,7 @@ NO_INFORMATION = 1e-3  # the curvature left at an estimate that has run off to a
 
 
 @dataclass(frozen=True, repr=False)
-class EloGrowth(Model):
+class EloGrowth(Model, SolvesAlone, Shardable):
     """Elo ranks the learners, and a distribution fitted at each iteration turns a rank into an ability.
 
     `ability = mean[t] + sd[t] z`, where `z` is the quantile of the learner's Elo rating among the training
@@ -51,16 +51,14 @@ class EloGrowth(Model):
             distribution.
     """
 
-    k: float | None = USUAL_K
-    bandwidth: float | None = USUAL_BANDWIDTH
+    k: float | None = number(USUAL_K, 0, open=True)
+    bandwidth: float | None = number(USUAL_BANDWIDTH, 0, open=True)
     distribution: Any = field(default="normal", hash=False)
 
     name = "elo-growth"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require("k", least=0, open=True)
-        self.require("bandwidth", least=0, open=True)
         if hasattr(self.distribution, "ppf") and not hasattr(self.distribution, "dist"):
             object.__setattr__(self, "distribution", self.distribution())  # SciPy's, with default parameters
         try:
@@ -87,8 +85,7 @@ class EloGrowth(Model):
 
     # Fitting: section 3.2.1.
 
-    def estimate(self, log: Responses, method: Method, seed: int) -> Fit:
-        assert isinstance(method, PointEstimate)
+    def solve(self, log: Responses, method: PointEstimate, seed: int) -> Estimates:
         flat = isinstance(method, ML) or self.priors == "flat"
         cohort, priors, start, k, bandwidths, settings = self._set_up(log, method, flat, seed)
         before, after = cohort.ratings(start, k)
@@ -121,7 +118,7 @@ class EloGrowth(Model):
         if not lines.converged:
             warnings["convergence"] = f"the curve did not converge in {lines.steps} steps; raise max_steps="
         record = counts_of(log) | {"steps": int(lines.steps)}
-        return Fit(
+        return Estimates(
             self, method.name, context, draws, {"iteration": table, "": scalars}, total, record, warnings
         )
 
@@ -200,6 +197,10 @@ class EloGrowth(Model):
         return Objective({"mean": lines[:, 0], "sd": lines[:, 1]}, data, log_likelihood, log_prior, dict)
 
     # Scoring: section 3.2.2.
+
+    @property
+    def columns(self) -> Mapping[str, str]:
+        return {"ability": "learner"}
 
     def begin(self, values: Values, row: Row) -> State:
         return {

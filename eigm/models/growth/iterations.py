@@ -11,7 +11,7 @@ from jax import lax
 
 from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses, places_in_runs, stable_order
-from eigm.inference.devices.compiled import entry_point
+from eigm.inference.devices.compiled import jit
 from eigm.models.ratings.elo import elo_step
 
 WIDEST = 1024
@@ -46,17 +46,18 @@ class ByIteration(NamedTuple):
         # Each step moves up to `width` learners of one iteration.
         width = min(WIDEST, 4 ** (int(self.ends[-1] // len(self.n)).bit_length() + 1 >> 1))
         steps = -(-self.n[since:] // width)
-        seat = width * places_in_runs(steps)
+        learner = width * places_in_runs(steps)
         moves = pad(
-            np.stack([seat, seat + np.repeat(self.ends[since:-1], steps)], axis=1), round_up(len(seat), 64)
+            np.stack([learner, learner + np.repeat(self.ends[since:-1], steps)], axis=1),
+            round_up(len(learner), 64),
         )
         rating = pad(np.full(self.n[since], start), round_up(self.n[0] + width))
-        before, after = _run_elo(width, rating, moves, len(seat), self.difficulty, self.y, k)
+        before, after = _run_elo(width, rating, moves, len(learner), self.difficulty, self.y, k)
         answers = slice(self.ends[since], self.ends[-1])
         return np.asarray(before)[answers], np.asarray(after)[answers]
 
 
-@partial(entry_point, static_argnums=0)
+@partial(jit, static_argnums=0)
 def _run_elo(
     width: int, rating: Any, moves: Any, count: Any, difficulty: Any, y: Any, k: Any
 ) -> tuple[Any, Any]:
@@ -71,11 +72,11 @@ def _run_elo(
     )
 
     def step(i: Any, carry: Any) -> Any:
-        (rating, before, after), (seat, answer) = carry, moves[i]
-        before = write(before, read(rating, seat), answer)
+        (rating, before, after), (learner, answer) = carry, moves[i]
+        before = write(before, read(rating, learner), answer)
         after = write(
             after, elo_step(read(before, answer), read(difficulty, answer), read(y, answer), k), answer
         )
-        return write(rating, read(after, answer), seat), before, after
+        return write(rating, read(after, answer), learner), before, after
 
     return lax.fori_loop(0, count, step, (rating, jnp.zeros_like(difficulty), jnp.zeros_like(difficulty)))[1:]

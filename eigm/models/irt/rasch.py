@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -12,21 +13,23 @@ import numpy as np
 from scipy.special import logit
 
 from eigm.contract.params import Normal, Param, Values
+from eigm.contract.protocols import ByLabel, Smooths
 from eigm.contract.rows import Context, Input, Row
+from eigm.contract.settings import choice, number
+from eigm.contract.step import Block, State
 from eigm.data.lanes import Lanes
 from eigm.data.responses import Responses
-from eigm.inference.devices.compiled import entry_point
+from eigm.fitting.protocols import KnowsCurvature
+from eigm.inference.devices.compiled import jit
 from eigm.inference.logistic import log_bernoulli
 from eigm.models import items
 from eigm.models.abilities import HasAbility
 from eigm.models.dispersion import LEAST_DISPERSION, estimate_dispersion
 from eigm.models.model import Model
-from eigm.models.tracing.mastery import bounded
-from eigm.scoring.tracing import Block, State
 
 
 @dataclass(frozen=True, repr=False)
-class Rasch(HasAbility, Model):
+class Rasch(HasAbility, Model, KnowsCurvature, ByLabel, Smooths):
     """`p = sigmoid(ability - difficulty)`, with normal abilities that never change.
 
     Abilities have mean 0, unless known difficulties set the scale; then their `mean` is estimated.
@@ -37,19 +40,12 @@ class Rasch(HasAbility, Model):
         dispersion: Divides each answer's log-likelihood. `None` estimates it, as 1 without partial credit.
     """
 
-    ability: Literal["shared", "per_skill"] = "shared"
-    sd: float | None = None
-    dispersion: float | None = None
+    ability: Literal["shared", "per_skill"] = choice("shared", "per_skill")
+    sd: float | None = number(least=0)
+    dispersion: float | None = number(None, LEAST_DISPERSION, 1)
 
     name = "rasch"
     methods = ("map", "ml", "em", "nuts", "slice")
-    variational_nodes = 3
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_one_of("ability", "shared", "per_skill")
-        self.require("sd", least=0)
-        self.require("dispersion", LEAST_DISPERSION, 1)
 
     def prepare(self, log: Responses) -> Context:
         context = items.context(log)
@@ -86,13 +82,13 @@ class Rasch(HasAbility, Model):
             "answered": answered,
             "row": items.rows(log, context),
         }
-        seats = {
-            "unit": lanes.seated(np.arange(1, len(lanes.seat) + 1, dtype=np.int32)),
+        of_sequence = {
+            "unit": lanes.spread_sequences(np.arange(1, len(lanes.position) + 1, dtype=np.int32)),
             "group": lanes.group,
         }
         units = self.pack_units(log, unit)
         units["information"] /= context.constants["dispersion"]
-        return units | seats | {"cells": jax.tree.map(lanes.spread, cells)}
+        return units | of_sequence | {"cells": jax.tree.map(lanes.spread, cells)}
 
     def _terms(self, values: Values, effects: jax.Array, block: Block) -> jax.Array:
         cells, ability = block["cells"], values.get("mean", 0) + effects[block["unit"] - 1, 0]
@@ -100,8 +96,10 @@ class Rasch(HasAbility, Model):
         return jnp.where(cells["answered"], log_bernoulli(logits, cells["y"]) / values["dispersion"], 0)
 
     def log_likelihood(self, values: Values, effects: Any, block: Block) -> jax.Array:
-        by_seat = jax.ops.segment_sum(self._terms(values, effects, block), block["group"], len(block["unit"]))
-        return jax.ops.segment_sum(by_seat.ravel(), block["unit"].ravel() - 1, len(effects))
+        by_sequence = jax.ops.segment_sum(
+            self._terms(values, effects, block), block["group"], len(block["unit"])
+        )
+        return jax.ops.segment_sum(by_sequence.ravel(), block["unit"].ravel() - 1, len(effects))
 
     def log_likelihood_by(self, dim: str, values: Values, effects: Any, block: Block) -> jax.Array | None:
         item = block["cells"]["row"]["item"]
@@ -109,27 +107,24 @@ class Rasch(HasAbility, Model):
             self._terms(values, effects, block).ravel(), item.ravel(), len(values["difficulty"])
         )
 
-    def expected_counts(self, values: Values, effects: Any, block: Block) -> None:
-        """There are no hidden states, so EM's steps climb the variational bound itself."""
-
     # The step.
 
     @property
     def slots(self) -> tuple[str, ...]:
         return () if self.ability == "shared" else ("skill",)
 
-    def _logits_at(self, values: Values, row: Row) -> jax.Array:
-        return bounded(values.get("mean", 0) + self.grid_abilities(values) - items.difficulty(values, row))
+    @property
+    def columns(self) -> Mapping[str, str]:
+        return self.ability_columns
 
     def begin(self, values: Values, row: Row) -> State:
         return self.with_prior_weights({})
 
     def predict(self, values: Values, state: State, row: Row) -> Row:
-        return {"p_correct": self.weights(state) @ jax.nn.sigmoid(self._logits_at(values, row))}
+        return {"p_correct": self.chance_on_grid(values, state, _offset(values, row))}
 
     def update(self, values: Values, state: State, row: Row, y: jax.Array) -> State:
-        heights = log_bernoulli(self._logits_at(values, row), y) / values["dispersion"]
-        return self.reweighted(state, jnp.exp(heights - heights.max()))
+        return self.weighed_on_grid(values, state, _offset(values, row), y)
 
     def describe(self, values: Values, state: State, row: Row) -> Row:
         return self.describe_ability(values, self.weights(state))
@@ -139,6 +134,10 @@ class Rasch(HasAbility, Model):
         return {f"{name}_smoothed": column[self.units(log)] for name, column in by_unit.items()}
 
 
-@partial(entry_point, static_argnums=0)
+def _offset(values: Values, row: Row) -> Any:
+    return values.get("mean", 0) - items.difficulty(values, row)
+
+
+@partial(jit, static_argnums=0)
 def _given_all_answers(model: Rasch, values: Values, block: Block) -> Row:
     return model.describe_ability(values, model.grid_posterior(values, block))

@@ -16,14 +16,12 @@ import numpy as np
 from scipy import linalg, sparse
 
 from eigm.contract.params import Normal, Pooled, Values
-from eigm.data.lanes import pad, round_up
-from eigm.fitting.point import placed
 from eigm.fitting.problem import Problem
-from eigm.inference.devices.compiled import entry_point
-from eigm.inference.devices.sharding import put
-from eigm.inference.devices.work import work
+from eigm.fitting.stacked import Problems
+from eigm.fitting.uncertainty import Uncertainty
+from eigm.inference.devices.work import working_on
 from eigm.inference.methods import PointEstimate
-from eigm.inference.search.optimise import Start, minimise
+from eigm.inference.search.preconditioners import EachOwn
 
 MOST_DENSE = 4000  # with more weights than this besides the items, the general methods take over
 ROWS_AT_ONCE = 2048
@@ -51,6 +49,17 @@ class Root(NamedTuple):
         root = linalg.lapack.dtrtri(linalg.cholesky(schur, check_finite=False))[0] if len(dense) else schur
         return cls(dense, root, np.sqrt(inverse), lean.tocsr())
 
+    def stretch(self, z: np.ndarray) -> np.ndarray:
+        dense = np.einsum("ij,j->i", self.root, z[self.dense])
+        x = self.scale * z - self.lean @ dense
+        x[self.dense] = dense
+        return x
+
+    def pull(self, gradient: np.ndarray) -> np.ndarray:
+        pulled = self.scale * gradient
+        pulled[self.dense] = np.einsum("i,ij->j", gradient[self.dense] - gradient @ self.lean, self.root)
+        return pulled
+
     def variances(self) -> np.ndarray:
         variance = self.scale**2
         for first in range(0, len(variance), ROWS_AT_ONCE):
@@ -60,45 +69,30 @@ class Root(NamedTuple):
         return variance
 
 
-def search(problem: Problem, method: PointEstimate) -> Start | None:
-    """The problem's best `x`, sought in coordinates in which the Hessian at the start is the identity."""
-    size = len(problem.longest_moves())
-    if method.optimizer is not None or _is_dense(problem, size).sum() > MOST_DENSE:
+def search(problems: Problems, method: PointEstimate) -> np.ndarray | None:
+    """The problems' best `x`, sought in coordinates in which the Hessian at the start is the identity."""
+    if method.optimizer is not None or _too_dense(problems):
         return None
-    on_device = placed(problem)
-    hessian, _, values = _hessian(problem, on_device, np.zeros(size), least=0.1)
-    stretch = _stretch(problem, values, size)
-    found = Root.of(stretch.T @ hessian @ stretch, _is_dense(problem, size))
-    lean, room = found.lean.tocoo(), round_up(len(found.dense))
-    mapping = {
-        "dense": pad(found.dense, room),
-        "root": np.pad(found.root, (0, room - len(found.dense))),
-        "scale": found.scale,
-        "lean": [pad(part, round_up(lean.nnz)) for part in (*lean.coords, lean.data)],
-    }
-    data = on_device, mapping if work().batch else put(mapping, on_device.mesh)
-    limit = np.full(size, np.sqrt(problem.blocks["answers"]["y"].size))
-    z = minimise(_loss, data, np.zeros(size), limit, method.tolerance, method.max_steps).x
-    return Start(np.asarray(_map_back(z, data[1])))
+    x, size, roots = np.zeros_like(problems.limit), len(problems.limit[0]), []
+    for problem, hessian, _, values in _hessians(problems, x, least=0.1):
+        stretch = _stretch(problem, values, size)
+        roots.append(Root.of(stretch.T @ hessian @ stretch, _is_dense(problem, size)))
+    return problems.minimise(x, method.tolerance, method.max_steps, EachOwn(roots)).x
 
 
-def _mapped(z: jax.Array, mapping: Any) -> jax.Array:
-    dense, (row, column, lean) = mapping["root"] @ z[mapping["dense"]], mapping["lean"]
-    return (mapping["scale"] * z).at[mapping["dense"]].add(dense).at[row].add(-lean * dense[column])
-
-
-_map_back = entry_point(_mapped)
-
-
-def _loss(z: jax.Array, data: Any) -> jax.Array:
-    return data[0].loss(_mapped(z, data[1]))
-
-
-def variances(problem: Problem, on_device: Problem, x: np.ndarray) -> Values | None:
+def variances(problems: Problems, x: np.ndarray) -> list[Uncertainty] | None:
     """Each value's variance, allowing for all the others."""
-    if _is_dense(problem, len(x)).sum() > MOST_DENSE:
+    if _too_dense(problems):
         return None
-    hessian, free, values = _hessian(problem, on_device, x, least=1e-7)
+    none = np.zeros((0, problems.each[0].params.size))
+    return [Uncertainty(none, variances=_variances(*each)) for each in _hessians(problems, x, least=1e-7)]
+
+
+def _too_dense(problems: Problems) -> bool:
+    return any(_is_dense(problem, problem.params.size).sum() > MOST_DENSE for problem in problems.each)
+
+
+def _variances(problem: Problem, hessian: Any, free: np.ndarray, values: Values) -> Values:
     variance = free * Root.of(hessian, _is_dense(problem, len(free))).variances()
     at = problem.coordinates
     found = {name: variance[at[name]] for name in problem.params}
@@ -138,7 +132,6 @@ def _precision(prior: Any, least: float) -> Any:
     return np.fmax(1 / np.asarray(variance), least)
 
 
-@entry_point
 def _weights(problem: Problem, x: jax.Array) -> tuple[Values, jax.Array]:
     """The values at `x`, and each answer's curvature `[blocks, answers]`."""
     values = problem.values_and_prior(x)[0]
@@ -149,16 +142,25 @@ def _weights(problem: Problem, x: jax.Array) -> tuple[Values, jax.Array]:
     return values, jnp.where(problem.blocks["answers"]["learner"] > 0, curvature, 0)
 
 
-def _hessian(
-    problem: Problem, on_device: Problem, x: np.ndarray, least: float
-) -> tuple[Any, np.ndarray, Values]:
-    """The negative log posterior's Hessian in the unconstrained numbers, which of them are free, and the values.
+def _hessians(
+    problems: Problems, x: np.ndarray, least: float
+) -> Iterator[tuple[Problem, Any, np.ndarray, Values]]:
+    """Each problem, with its `_hessian` at `x` and its values there."""
+    with working_on(once=True):
+        stacks, weights = problems.stack.map(_weights, x)
+    for number, problem in enumerate(problems.each):
+        values = {name: stack[number] for name, stack in stacks.items()}
+        hessian, free = _hessian(problem, values, weights[number], least)
+        yield problem, hessian, free, values
+
+
+def _hessian(problem: Problem, values: Values, weights: np.ndarray, least: float) -> tuple[Any, np.ndarray]:
+    """The negative log posterior's Hessian in the unconstrained numbers, and which of them are free.
 
     `least` is the curvature given to a number without a prior.
     """
-    values, weights = jax.device_get(_weights(on_device, x))
     at, units = problem.coordinates, _units(problem)
-    size = units.max() + 2 if problem.has_effects else len(x)
+    size = units.max() + 2 if problem.has_effects else problem.params.size
     free, precision = np.zeros(size), np.ones(size)
     offsets = sparse.eye_array(size, format="csr")  # each number less the mean that it is pooled around
     for name, param in problem.params.items():
@@ -175,7 +177,7 @@ def _hessian(
     only_free = sparse.diags_array(free)
     information = sum(design.T.tocsr() @ design for design in _designs(problem, np.sqrt(weights), size))
     hessian = only_free @ information @ only_free + offsets.T @ sparse.diags_array(precision) @ offsets
-    return hessian.tocsr(), free, values
+    return hessian.tocsr(), free
 
 
 def _toward_mean(problem: Problem, name: str, entries: np.ndarray, size: int) -> Any:

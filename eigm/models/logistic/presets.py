@@ -3,51 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy.special import logit
 
-from eigm.contract.effects import Placement
 from eigm.contract.params import Normal, Param, Pooled, Values
 from eigm.contract.rows import Context, Input, Row
+from eigm.contract.settings import number
+from eigm.contract.step import Block, State
 from eigm.data.labels import Labels
 from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses, pair_codes
-from eigm.fitting.problem import Problem
-from eigm.inference.logistic import log_bernoulli
+from eigm.fitting.protocols import KnowsCurvature
+from eigm.fitting.stacked import Problems
+from eigm.fitting.uncertainty import Uncertainty
+from eigm.inference.logistic import bounded, log_bernoulli
 from eigm.inference.methods import PointEstimate
-from eigm.inference.search.optimise import Start
+from eigm.inference.search.preconditioners import Start
 from eigm.models import history, items
 from eigm.models.abilities import HasAbility
 from eigm.models.dispersion import LEAST_DISPERSION, estimate_dispersion
-from eigm.models.logistic import hessian as logistic_hessian
+from eigm.models.logistic import hessian
 from eigm.models.model import Model, numbered_learners
-from eigm.models.tracing.mastery import bounded
-from eigm.scoring.tracing import Block, State
 
 
 @dataclass(frozen=True, repr=False)
-class Logistic(Model):
+class Logistic(Model, KnowsCurvature):
     """The logit is a sum over the answer's single skills, and perhaps terms for its item and the learner's record.
 
     A skill adds its weights times the learner's counts in it, less its `skill_difficulty`.
     """
 
-    penalty: float | None = None
+    penalty: float | None = number(least=0, open=True)
 
     methods = ("map", "ml", "nuts")
     skill_weights: ClassVar[Mapping[str, str]]  # a weight that each skill has -> the count that it multiplies
     logarithmic: ClassVar[bool] = False  # whether a skill's count n enters as log(1 + n)
     features: ClassVar[tuple[str, ...]] = ()  # history features, each with one weight
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require("penalty", least=0, open=True)
 
     def prepare(self, log: Responses) -> Context:
         return Context({"component": log.skill_or_blank.components().names})
@@ -139,10 +135,11 @@ class Logistic(Model):
         terms = log_bernoulli(self.logits(values, effects, block), block["answers"]["y"])
         return jax.ops.segment_sum(terms, block["answers"]["learner"] - 1, len(block["learner"]))
 
-    def search_starts(self, problem: Problem, method: PointEstimate, seed: int) -> Start | None:
-        return logistic_hessian.search(problem, method)
+    def start(self, problems: Problems, method: PointEstimate) -> Start:
+        return Start(hessian.search(problems, method))
 
-    variances = staticmethod(logistic_hessian.variances)
+    def variances(self, problems: Problems, x: np.ndarray, gradient: np.ndarray) -> list[Uncertainty] | None:
+        return hessian.variances(problems, x)
 
     # The step.
 
@@ -194,40 +191,21 @@ class AFM(HasAbility, Logistic):
         dispersion: Divides each answer's log-likelihood. `None` estimates it, as 1 without partial credit.
     """
 
-    sd: float | None = None
-    dispersion: float | None = None
+    sd: float | None = number(least=0)
+    dispersion: float | None = number(None, LEAST_DISPERSION, 1)
 
     name = "afm"
     ability = "shared"
     skill_weights: ClassVar = {"per_attempt": "attempts"}
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require("sd", least=0)
-        self.require("dispersion", LEAST_DISPERSION, 1)
-
     def prepare(self, log: Responses) -> Context:
-        noise = Context(constants={"dispersion": np.array(estimate_dispersion(self, log))})
-        return super().prepare(log).merged(noise)
+        constants = {"dispersion": np.array(estimate_dispersion(self, log))}
+        if self.penalty is not None:
+            constants["penalised"] = np.zeros(0)  # structure, so without content
+        return super().prepare(log).merged(Context(constants=constants))
 
-    @property
-    def structure(self) -> Self:
-        blanked = copy(super().structure)
-        object.__setattr__(
-            blanked, "penalty", self.penalty and 1.0
-        )  # having one is structure, its size is not
-        return blanked
-
-    @property
-    def variational_nodes(self) -> int:  # type: ignore[override]
-        return 3 if self.penalty is None else 1  # with one node, the bound's maximum is the joint mode
-
-    def unwhiten_effects(self, values: Values, whitened: jax.Array, block: Block) -> Placement:
-        if (
-            self.penalty is not None
-        ):  # one node says nothing of an ability's deviation, so it stays as expected
-            whitened = whitened.at[:, 1].set(0)
-        return super().unwhiten_effects(values, whitened, block)
+    def elbo_nodes(self, constants: Values) -> int:
+        return 1 if "penalised" in constants else 3
 
     def parameters(self, log: Responses, context: Context, flat: bool) -> dict[str, Param]:
         sd = self.spread_parameter(log)
@@ -243,20 +221,19 @@ class AFM(HasAbility, Logistic):
     def log_likelihood(self, values: Values, effects: Any, block: Block) -> jax.Array:
         return Logistic.log_likelihood(self, values, effects, block) / values["dispersion"]
 
-    def _logits_at(self, values: Values, state: State, row: Row) -> jax.Array:
-        return bounded(self.grid_abilities(values) + self._logit(values, state, row))
+    @property
+    def columns(self) -> Mapping[str, str]:
+        return self.ability_columns
 
     def begin(self, values: Values, row: Row) -> State:
         return self.with_prior_weights(super().begin(values, row))
 
     def predict(self, values: Values, state: State, row: Row) -> Row:
-        return {"p_correct": self.weights(state) @ jax.nn.sigmoid(self._logits_at(values, state, row))}
+        return {"p_correct": self.chance_on_grid(values, state, self._logit(values, state, row))}
 
     def update(self, values: Values, state: State, row: Row, y: jax.Array) -> State:
-        heights = log_bernoulli(self._logits_at(values, state, row), y) / values["dispersion"]
-        return self.reweighted(state, jnp.exp(heights - heights.max())) | super().update(
-            values, state, row, y
-        )
+        weighed = self.weighed_on_grid(values, state, self._logit(values, state, row), y)
+        return weighed | super().update(values, state, row, y)
 
     def describe(self, values: Values, state: State, row: Row) -> Row:
         return self.describe_ability(values, self.weights(state))

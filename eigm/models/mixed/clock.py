@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from eigm.contract.estimates import Estimates
 from eigm.contract.params import Values
 from eigm.contract.rows import Input
 from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses
-from eigm.results.fit import Fit
 
 TIME = Input("time", "number", 'clock="time" needs the time of every answer')
 
@@ -52,7 +52,7 @@ def level_in(values: Values, clock: jax.Array) -> jax.Array:
     return jnp.clip(jnp.searchsorted(values["levels"], clock, "right") - 1, 0, values["last_level"])
 
 
-def with_counts(fit: Fit, clock: str) -> Fit:
+def with_counts(fit: Estimates, clock: str) -> Estimates:
     """The fit with each level's number of answers in its curve, and its dispersion among the single numbers."""
     added = {
         clock: fit.tables[clock] | {"n": np.array(fit.context.facts["n"])},

@@ -12,24 +12,27 @@ import numpy as np
 import pandas as pd
 from scipy.special import logit
 
+from eigm.contract.estimates import Estimates
 from eigm.contract.params import SLOPE_SCALE, Link, Normal, Param, Pooled, Values
+from eigm.contract.protocols import Amends, Smooths
 from eigm.contract.rows import Context, Input, Row, encode, labels_in
+from eigm.contract.settings import choice, number
+from eigm.contract.step import Block, State
 from eigm.data.lanes import WIDEST, Lanes, round_up
 from eigm.data.responses import Responses
 from eigm.errors import DataError
+from eigm.fitting.protocols import KnowsCurvature
 from eigm.fitting.uncertainty import Z_95
-from eigm.inference.devices.compiled import entry_point
+from eigm.inference.devices.compiled import jit
 from eigm.inference.devices.work import under_own_settings
-from eigm.inference.methods import Method
 from eigm.models import items
 from eigm.models.dispersion import LEAST_DISPERSION, estimate_dispersion
 from eigm.models.mixed import clock as clocks
 from eigm.models.mixed import drift
 from eigm.models.mixed.drift import Belief, Evidence
 from eigm.models.model import Model, numbered_learners
-from eigm.results.fit import Fit
 from eigm.scoring import tracing
-from eigm.scoring.tracing import Block, State
+from eigm.scoring.scorer import Scorer
 
 WAVES = 15  # the cosines that bend the curve
 # Growth is seen within items. Of the variance in when answers are given, this share must lie within them ...
@@ -38,7 +41,7 @@ LEAST_AMONG_KNOWN = 0.25  # ... or the answers of known difficulty must have thi
 
 
 @dataclass(frozen=True, repr=False)
-class DynamicRasch(Model):
+class DynamicRasch(Model, KnowsCurvature, Amends, Smooths):
     """`p = sigmoid(mean[t] + sd[t] v[t] - difficulty)`, where each learner's `v` is an autoregression.
 
     Difficulties that the log lacks are estimated with the curve.
@@ -51,22 +54,14 @@ class DynamicRasch(Model):
         dispersion: Divides each answer's log-likelihood. `None` estimates it, as 1 without partial credit.
     """
 
-    clock: Literal["iteration", "time"] = "iteration"
-    half_life: float | None = None
-    spread: float | None = None
-    spread_ratio: float | None = None
-    dispersion: float | None = None
+    clock: Literal["iteration", "time"] = choice("iteration", "time")
+    half_life: float | None = number(least=0, open=True)
+    spread: float | None = number(least=0)
+    spread_ratio: float | None = number(least=0, open=True)
+    dispersion: float | None = number(None, LEAST_DISPERSION, 1)
 
     name = "dynamic-rasch"
     methods = ("map", "ml", "nuts")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_one_of("clock", "iteration", "time")
-        self.require("spread", least=0)
-        for name in ("half_life", "spread_ratio"):
-            self.require(name, least=0, open=True)
-        self.require("dispersion", LEAST_DISPERSION, 1)
 
     # The log.
 
@@ -189,8 +184,8 @@ class DynamicRasch(Model):
         hidden = ("middle", "trend", "bend")
         return curve | {name: each for name, each in super().reported(params).items() if name not in hidden}
 
-    def estimate(self, log: Responses, method: Method, seed: int) -> Fit:
-        return clocks.with_counts(super().estimate(log, method, seed), self.clock)
+    def amended(self, fit: Estimates, log: Responses) -> Estimates:
+        return clocks.with_counts(fit, self.clock)
 
     # The likelihood.
 
@@ -200,6 +195,10 @@ class DynamicRasch(Model):
         return jax.ops.segment_sum(terms.ravel(), cells["learner"].ravel() - 1, len(block["learner"]))
 
     # Scoring.
+
+    @property
+    def columns(self) -> Mapping[str, str]:
+        return {"ability": "learner", "ability_sd": "learner"}
 
     def begin(self, values: Values, row: Row) -> State:
         zero = jnp.zeros_like(values["spread"])
@@ -244,14 +243,14 @@ class DynamicRasch(Model):
         return {"ability_smoothed": path["ability"], "ability_sd_smoothed": path["ability_sd"]}
 
     @under_own_settings
-    def describe_learners(self, fit: Fit, log: Responses) -> pd.DataFrame:
+    def describe_learners(self, fit: Estimates, log: Responses) -> pd.DataFrame:
         """Each learner's smoothed `start` and `end`, and the `growth` between them with a 95% interval."""
-        curve, parts = fit.tables[self.clock], []
+        curve, given, parts = fit.tables[self.clock], Scorer(fit).on_device, []
         # A Bayesian fit's draws already carry the curve's uncertainty.
         of_curve = curve.get("growth_se", 0 * curve["growth"]) * (fit.method != "nuts")
         for part in log.blocks(tracing.BLOCK_ANSWERS):
             path, first, last = (
-                self._path(*fit.on_device, part, fit.context),
+                self._path(*given, part, fit.context),
                 part.starts[:-1],
                 _last_answers(part),
             )
@@ -284,7 +283,7 @@ def _evidence(values: Values, cells: Block) -> tuple[jax.Array, Evidence]:
     return persistence, Evidence(mean - items.difficulty(values, cells["row"]), sd, cells["y"], weight)
 
 
-@entry_point
+@jit
 def _smooth(draws: Values, constants: Values, cells: Block, last: jax.Array) -> Row:
     def one(draw: Values) -> Row:
         values = constants | draw
@@ -306,7 +305,7 @@ def _smooth(draws: Values, constants: Values, cells: Block, last: jax.Array) -> 
             "change_sd": jnp.sqrt(jnp.maximum(of_change, 0)),
         }
 
-    return tracing.average_over_draws(one, draws)
+    return tracing.average_over_draws(lambda draw: (None, one(draw)), draws)[1]
 
 
 def _last_answers(log: Responses) -> np.ndarray:

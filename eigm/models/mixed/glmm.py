@@ -15,16 +15,24 @@ import pandas as pd
 from scipy.special import expit, logit
 
 from eigm.contract.effects import WithEffects
+from eigm.contract.estimates import Estimates, boundary_warning
 from eigm.contract.params import Link, Normal, Param, Values
+from eigm.contract.protocols import Amends, ByLabel, Shardable
 from eigm.contract.rows import Context, Input, Row, encode
+from eigm.contract.settings import choice, number, require_number
+from eigm.contract.step import Block, State
 from eigm.data.lanes import pad
 from eigm.data.responses import Responses
 from eigm.fitting.blocks import sum_over_parts
-from eigm.fitting.point import boundary_warning
-from eigm.fitting.uncertainty import ALWAYS_JOINT
+from eigm.fitting.problem import Problem
+from eigm.fitting.protocols import GuidesSamplers, KnowsCurvature
+from eigm.fitting.stacked import Problems
+from eigm.fitting.uncertainty import ALWAYS_JOINT, Uncertainty, by_differences
 from eigm.inference import chebyshev, quadrature
+from eigm.inference.devices.sharding import add_blocks
+from eigm.inference.devices.work import working_on
 from eigm.inference.logistic import log_bernoulli
-from eigm.inference.methods import ML, Method, PointEstimate
+from eigm.inference.methods import ML, Method
 from eigm.models.dispersion import LEAST_DISPERSION, estimate_dispersion
 from eigm.models.mixed.clock import (
     TIME,
@@ -38,8 +46,7 @@ from eigm.models.mixed.clock import (
 from eigm.models.mixed.glmm_likelihood import Answers, columns_of, without_spare_columns
 from eigm.models.model import Model, numbered_learners
 from eigm.models.ratings.elo import NEEDS_DIFFICULTIES
-from eigm.results.fit import Fit
-from eigm.scoring.tracing import BLOCK_ANSWERS, Block, State
+from eigm.scoring.tracing import BLOCK_ANSWERS
 
 FEWEST_ANSWERS = 10  # a level with fewer is thin, and shares its mean with the next ones ...
 SHARED_ANSWERS = 50  # ... until they hold this many
@@ -52,7 +59,7 @@ VARIANCE_OF_ANSWER = 0.2  # p (1 - p), roughly
 
 
 @dataclass(frozen=True, repr=False)
-class GLMM(WithEffects, Model):
+class GLMM(Model, WithEffects, KnowsCurvature, ByLabel, GuidesSamplers, Amends, Shardable):
     """`p = sigmoid(mean[t] + u - difficulty)`, where each learner's `u` is normal and is integrated out.
 
     Attributes:
@@ -65,28 +72,22 @@ class GLMM(WithEffects, Model):
         dispersion: Divides each answer's log-likelihood. `None` estimates it, as 1 without partial credit.
     """
 
-    trend: Literal["factor", "linear"] = "factor"
-    slope: bool = False
-    clock: Literal["iteration", "time"] = "iteration"
+    trend: Literal["factor", "linear"] = choice("factor", "linear")
+    slope: bool = choice(False, True)
+    clock: Literal["iteration", "time"] = choice("iteration", "time")
     nodes: int = 1
-    scoring: Literal["mode", "fixed"] = "mode"
-    sd: float | None = None
-    dispersion: float | None = None
+    scoring: Literal["mode", "fixed"] = choice("mode", "fixed")
+    sd: float | None = number(least=0)
+    dispersion: float | None = number(None, LEAST_DISPERSION, 1)
 
     name = "glmm"
     methods = ("map", "ml", "nuts", "slice")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require_one_of("trend", "factor", "linear")
-        self.require_one_of("slope", False, True)
-        self.require_one_of("clock", "iteration", "time")
-        self.require_one_of("scoring", "mode", "fixed")
-        self.require("nodes", 1, MOST_NODES)
+        require_number("nodes", self.nodes, 1, MOST_NODES, words=())
         if not isinstance(self.nodes, numbers.Integral):
             raise ValueError(f"nodes must be a whole number, not {self.nodes!r}")
-        self.require("sd", least=0)
-        self.require("dispersion", LEAST_DISPERSION, 1)
 
     @property
     def effect_dim(self) -> int:  # type: ignore[override]
@@ -140,7 +141,8 @@ class GLMM(WithEffects, Model):
         information = pad(VARIANCE_OF_ANSWER / context.constants["dispersion"] * sums, len(learner))
         return columns_of(log, by_answer) | {"learner": learner, "information": information}
 
-    trimmed = staticmethod(without_spare_columns)  # for the samplers
+    def trimmed(self, blocks: Block) -> Block:
+        return without_spare_columns(blocks)
 
     # The parameters and their priors.
 
@@ -205,6 +207,9 @@ class GLMM(WithEffects, Model):
         unshared = jnp.sqrt(jnp.maximum(1 - correlation**2, 1e-12))
         return jnp.array([[sd, 0], [slope_sd * correlation, slope_sd * unshared]])
 
+    def elbo_nodes(self, constants: Values) -> None:
+        """Its `marginal` is quick enough to be searched itself."""
+
     def answers(self, values: Values, block: Block) -> Answers:
         mean = self._mean(values, block)
         elapsed = block["elapsed"] if self.slope else None
@@ -237,16 +242,18 @@ class GLMM(WithEffects, Model):
 
     # Fitting.
 
-    def estimate(self, log: Responses, method: Method, seed: int) -> Fit:
+    def solved_as(self, method: Method) -> GLMM:
         # Without priors no level shares its mean, so that the model is the one that other programs fit.
-        fitted = self._without_priors if isinstance(method, ML) else self
-        fit = with_counts(Model.estimate(fitted, log, method, seed), self.clock)
+        return self._without_priors if isinstance(method, ML) else self
+
+    def amended(self, fit: Estimates, log: Responses) -> Estimates:
+        fit = with_counts(fit, self.clock)
         constants, curve = dict(fit.context.constants), fit.tables[self.clock]
-        if isinstance(method, PointEstimate):
+        if "chains" not in fit.record:
             # An error that all the means share is made up by the learner's own effect.
             shared = fit.tables[""]["sd"] ** 2 / log.total_learners
             constants["curve_variance"] = padded_like_labels(np.maximum(curve["mean_se"] ** 2 - shared, 0))
-            if fitted.priors == "flat":
+            if fit.model.priors == "flat":
                 fit = replace(fit, warnings=boundary_warning(self._singular(fit)) | dict(fit.warnings))
         return replace(fit, model=self, context=replace(fit.context, constants=constants))
 
@@ -254,7 +261,7 @@ class GLMM(WithEffects, Model):
     def _without_priors(self) -> GLMM:
         return replace(self, priors="flat")
 
-    def _singular(self, fit: Fit) -> list[str]:
+    def _singular(self, fit: Estimates) -> list[str]:
         """The covariance's estimates at a bound. The likelihood is so flat there that a search stops short."""
         found, span = fit.tables[""], fit.context.constants["span"]
         gaps = {"sd": found["sd"]} if self.sd is None else {}
@@ -262,20 +269,27 @@ class GLMM(WithEffects, Model):
             gaps |= {"slope_sd": found["slope_sd"] * span, "correlation": 1 - np.abs(found["correlation"])}
         return [name for name, gap in gaps.items() if gap[0] < SINGULAR]
 
-    def coupled(self, context: Context) -> str | None:
-        # `coupling` leaves out how the nodes move, which matters most for short sequences. Those have few levels.
-        count = len(context.labels[self.clock])
-        return "mean" if self.trend == "factor" and ALWAYS_JOINT - 3 < count <= MOST_COUPLED else None
-
-    def coupling(self, values: Values, block: Block) -> jax.Array:
-        answers, units = self.answers(values, block), len(block["learner"])
-        return answers.coupling(self.effect_root(values), units, block["level"], len(values["mean"]))
+    def variances(self, problems: Problems, x: np.ndarray, gradient: np.ndarray) -> list[Uncertainty] | None:
+        # The coupling leaves out how the nodes move, which matters most for short sequences. Those have few levels.
+        coupled = [
+            ALWAYS_JOINT - 3 < each.constants["last_level"] + 1 <= MOST_COUPLED for each in problems.each
+        ]
+        if self.trend != "factor" or not any(coupled):
+            return None
+        with working_on(once=True):
+            between = problems.stack.map(_coupling, x, running=coupled)
+        couplings = [("mean", own) if used else None for own, used in zip(between, coupled, strict=True)]
+        return by_differences(problems, x, gradient, couplings)
 
     def shared_variance(self, values: Values, log: Responses) -> Values:
         return {"mean": values["sd"] ** 2 / log.total_learners}
 
     # Scoring. The log-likelihood of a learner's answers is held on a grid of `u`, or with a slope on a grid of
     # the learner's deviations at the two ends of the curve. `z` is the mode of the standardised effects.
+
+    @property
+    def columns(self) -> Mapping[str, str]:
+        return {"ability": "learner", "ability_sd": "learner"}
 
     def begin(self, values: Values, row: Row) -> State:
         dim = self.effect_dim
@@ -338,6 +352,18 @@ class GLMM(WithEffects, Model):
         """The matrix from standardised effects to the deviations at the ends of the curve."""
         root = self.effect_root(values)
         return jnp.stack([root[0], root[0] + values["span"] * root[1]]) if self.slope else root
+
+
+def _coupling(problem: Problem, x: jax.Array) -> jax.Array:
+    """The log-likelihood's negative Hessian among the means, off its diagonal."""
+
+    def of_block(values: Values, block: Block) -> jax.Array:
+        answers, root = problem.model.answers(values, block), problem.model.effect_root(values)
+        return answers.coupling(root, len(block["learner"]), block["level"], len(values["mean"]))
+
+    return add_blocks(
+        of_block, problem.complete(problem.values_and_prior(x)[0]), problem.blocks, problem.mesh
+    )
 
 
 def _without_thin_levels(counts: np.ndarray, fewest: int) -> np.ndarray:

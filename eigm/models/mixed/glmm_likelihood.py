@@ -14,12 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from eigm.contract.step import Block
 from eigm.data.lanes import round_up
 from eigm.data.responses import Responses
 from eigm.fitting.blocks import BY_UNIT
 from eigm.inference import quadrature
 from eigm.inference.logistic import log_bernoulli
-from eigm.scoring.tracing import Block
 
 HEIGHT = 8  # a power of two
 LAST_MOVE = 3e-4  # Newton's error after such a move is about its square, and one more step follows

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, Literal
@@ -11,19 +12,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from eigm.contract.estimates import Estimates
 from eigm.contract.params import Normal, Param, Values
+from eigm.contract.protocols import Amends, LearnsItems
 from eigm.contract.rows import Context, Input, Row, difficulties_in, encode, labels_in
+from eigm.contract.settings import number
+from eigm.contract.step import Block, State
 from eigm.data.responses import Responses, earlier_alike, places_in_runs, stable_order
-from eigm.inference.devices.compiled import entry_point
+from eigm.inference.devices.compiled import jit
 from eigm.inference.forward import in_forward_mode
-from eigm.inference.logistic import log_bernoulli_of
-from eigm.inference.methods import Method
+from eigm.inference.logistic import bounded, log_bernoulli_of
 from eigm.models import items
 from eigm.models.model import Model, numbered_learners
-from eigm.models.tracing.mastery import bounded
-from eigm.results.fit import Fit
 from eigm.scoring.arrival import waves
-from eigm.scoring.tracing import Block, State, advance
+from eigm.scoring.scorer import padded_draws
+from eigm.scoring.tracing import advance
 
 NEEDS_DIFFICULTIES = (
     "this model needs every answer's difficulty. Join an item bank with difficulties= (--difficulties), "
@@ -61,7 +64,7 @@ def start_parameter(given: float | None, log: Responses) -> Param:
 
 
 @dataclass(frozen=True, repr=False)
-class Elo(Model):
+class Elo(Model, Amends, LearnsItems):
     """After each answer, `ability += k (y - p) / (1 + decay n)`, where `n` counts the earlier answers.
 
     While fitting, an item without a difficulty is rated too, in the opposite direction and in the order in
@@ -76,20 +79,14 @@ class Elo(Model):
         item_decay: How fast that step shrinks with the item's answers.
     """
 
-    k: float | None = None
-    start: float | None = None
-    decay: float | None = 0.0
-    k_wrong: float | Literal["same"] | None = "same"
-    item_k: float | None = None
-    item_decay: float | None = None
+    k: float | None = number(least=0)
+    start: float | None = number()
+    decay: float | None = number(0.0, 0)
+    k_wrong: float | Literal["same"] | None = number("same", 0, words=(None, "same"))
+    item_k: float | None = number(least=0)
+    item_decay: float | None = number(least=0)
 
     name = "elo"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require("start")
-        for name in ("k", "decay", *ITEM_STEPS, *(["k_wrong"] if self.k_wrong != "same" else [])):
-            self.require(name, least=0)
 
     def prepare(self, log: Responses) -> Context:
         context = rated_context(log)
@@ -152,11 +149,10 @@ class Elo(Model):
             return in_forward_mode(lambda few, block: predicted(few, None, block), few, block)
         return in_forward_mode(self.learning_items().rate_together, few, (values["difficulty"], block))[1]
 
-    def estimate(self, log: Responses, method: Method, seed: int) -> Fit:
-        fit = super().estimate(log, method, seed)
+    def amended(self, fit: Estimates, log: Responses) -> Estimates:
         if "item" not in fit.context.labels:
             return fit
-        values = {name: draws[0] for name, draws in jax.device_get(fit.on_device[0]).items()}
+        values = {name: draws[0] for name, draws in padded_draws(fit.draws, np.zeros(1, int)).items()}
         rated = _rate_items(self.structure.learning_items(), values, self.pack(log, fit.context))
         answers = labels_in(log, "item").counts().astype(float)
         table = {"difficulty": np.array(rated)[: len(answers)], "answers": answers}
@@ -170,6 +166,10 @@ class Elo(Model):
         return learning
 
     # The step.
+
+    @property
+    def columns(self) -> Mapping[str, str]:
+        return {"ability": "learner"}
 
     def begin(self, values: Values, row: Row) -> State:
         return {"learner": {"rating": values["start"], "count": jnp.zeros_like(values["start"])}}
@@ -244,6 +244,6 @@ class EloWithItems(Elo):
         return last[:items], jax.ops.segment_sum(terms.ravel(), cells["learner"].ravel(), learners)
 
 
-@partial(entry_point, static_argnums=0)
+@partial(jit, static_argnums=0)
 def _rate_items(model: EloWithItems, values: Values, block: Block) -> jax.Array:
     return model.rate_together(values, (values["difficulty"], block))[0]

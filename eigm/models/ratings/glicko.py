@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -13,15 +14,16 @@ from scipy.special import logit
 
 from eigm.contract.params import Normal, Param, Values
 from eigm.contract.rows import Context, Input, Row
+from eigm.contract.settings import number
+from eigm.contract.step import Block, State
 from eigm.data.columns import cells
 from eigm.data.responses import Responses
 from eigm.inference.forward import in_forward_mode
+from eigm.inference.logistic import bounded
 from eigm.models import items
 from eigm.models.dispersion import LEAST_DISPERSION, estimate_dispersion
 from eigm.models.model import Model
 from eigm.models.ratings.elo import rated_context, rated_inputs, start_parameter
-from eigm.models.tracing.mastery import bounded
-from eigm.scoring.tracing import Block, State
 
 UNRATED = 350 / 173.7178  # Glickman's deviation of an unrated player, which drift never takes anyone past
 LONGEST_MOVE = 5.0  # of a rating in one period; the update is one Newton step, which a long period overshoots
@@ -44,17 +46,14 @@ class Periodic(Model):
     A learner's state holds that rating, the one that opened the period, and the period's sums so far.
     """
 
-    start: float | None = None
-    deviation: float | None = None
+    start: float | None = number()
+    deviation: float | None = number(least=0, open=True)
     period: str | None = field(default=None, kw_only=True)
     difficulty_sd: str | None = field(default=None, kw_only=True)
-    dispersion: float | None = field(default=None, kw_only=True)
+    dispersion: float | None = number(None, LEAST_DISPERSION, 1, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.require("start")
-        self.require("deviation", least=0, open=True)
-        self.require("dispersion", LEAST_DISPERSION, 1)
         for name in ("period", "difficulty_sd"):
             if not isinstance(getattr(self, name), str | None):
                 raise ValueError(f"{name} is the name of a column, not {getattr(self, name)!r}")
@@ -128,6 +127,10 @@ class Periodic(Model):
             values, opening["rating"], self.drifted(values, opening, is_first), score, information
         )
 
+    @property
+    def columns(self) -> Mapping[str, str]:
+        return {"ability": "learner", "ability_sd": "learner"}
+
     def begin(self, values: Values, row: Row) -> State:
         rating, zero = self.first_rating(values), jnp.zeros_like(values["start"])
         learner = rating | {"periods": zero}
@@ -198,13 +201,9 @@ class Glicko(Periodic):
             credit, unless `deviation` is given.
     """
 
-    drift: float | None = None
+    drift: float | None = number(least=0)
 
     name = "glicko"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require("drift", least=0)
 
     def parameters(self, log: Responses, context: Context, flat: bool) -> dict[str, Param]:
         return super().parameters(log, context, flat) | {"drift": _change_parameter(self.drift, log)}
@@ -228,15 +227,10 @@ class Glicko2(Periodic):
             credit, unless `deviation` is given.
     """
 
-    volatility: float | None = None
-    tau: float | None = None
+    volatility: float | None = number(least=0, open=True)
+    tau: float | None = number(least=0)
 
     name = "glicko2"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require("volatility", least=0, open=True)
-        self.require("tau", least=0)
 
     def parameters(self, log: Responses, context: Context, flat: bool) -> dict[str, Param]:
         return super().parameters(log, context, flat) | {

@@ -2,27 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from eigm.contract.params import Param, Values
+from eigm.contract.protocols import SeveralStarts
 from eigm.contract.rows import Context
+from eigm.contract.settings import number, require_number
 from eigm.data.responses import Responses
-from eigm.fitting.problem import Problem
-from eigm.inference.methods import PointEstimate
-from eigm.inference.search.optimise import Start
 from eigm.models import items
 from eigm.models.tracing.knowledge_tracing import KnowledgeTracing, pooled_by_skill
-from eigm.models.tracing.skill_search import best_starts
 
-STARTS = 5
+NEVER = -25.0  # a move in the logit of forgetting that leaves as good as none
+
+# Moves from the default start, in logits, toward the kinds of optimum that knowledge tracing has.
+MOVES: tuple[dict[str, float], ...] = (
+    {},
+    {"prior": -2.0, "learn": 0.7, "guess": 0.5, "slip": 0.7},  # quick early learning
+    {"prior": 1.5, "learn": -2.0, "guess": -1.0, "slip": 0.5},  # a few who never learn
+    {"prior": -1.0, "learn": -2.0, "guess": 1.2, "slip": -1.0},  # slow learning to a high level
+    {"prior": 1.5, "learn": 1.0, "guess": -1.5, "slip": 1.0},  # a few who stumble at first
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class BKT(KnowledgeTracing):
+class BKT(KnowledgeTracing, SeveralStarts):
     """A skill is mastered or not. An answer is right with probability `guess` before, and `1 - slip` after.
 
     `guess + slip < 1` always holds, so a right answer never counts against a learner.
@@ -36,19 +45,19 @@ class BKT(KnowledgeTracing):
         features: For any of "emission", "learn", "forget" and "prior", the columns that add to that logit.
     """
 
-    forget: float | None = 0.0
-    guess: float | None = None
-    slip: float | None = None
-    max_guess: float = 1.0
-    max_slip: float = 1.0
+    forget: float | None = number(0.0, 0, 1)
+    guess: float | None = number(None, 0, 1 - 1e-6)
+    slip: float | None = number(None, 0, 1 - 1e-6)
+    max_guess: float = number(1.0, 1e-6, 1, words=())
+    max_slip: float = number(1.0, 1e-6, 1, words=())
 
     name = "bkt"
+    starts_by = "skill"
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("guess", "slip"):
-            self.require(f"max_{name}", 1e-6, 1)
-            self.require(name, 0, min(getattr(self, f"max_{name}"), 1 - 1e-6))
+        require_number("guess", self.guess, 0, self.max_guess)
+        require_number("slip", self.slip, 0, self.max_slip)
         if (self.guess or 0) + (self.slip or 0) >= 1:
             raise ValueError("guess + slip must be below 1, or a right answer would count against a learner")
 
@@ -80,6 +89,13 @@ class BKT(KnowledgeTracing):
         guess, slip = (jnp.clip(values[name], least, 1 - least) for name in ("guess", "slip"))
         return jnp.log(guess / (1 - guess)), jnp.log((1 - slip) / slip)
 
-    def search_starts(self, problem: Problem, method: PointEstimate, seed: int) -> Start | None:
-        starts = method.starts or STARTS
-        return best_starts(problem, starts, method, seed) if starts > 1 else None
+    def start_moves(self, params: Mapping[str, Param], count: int | None, rng: np.random.Generator) -> Any:
+        moves: list[dict[str, Any]] = list(MOVES[:count])
+        for _ in range((count or 0) - len(MOVES)):
+            moves.append(
+                {name: rng.normal(0, 1.3, len(params[name].value)) for name in (*MOVES[1], "forget")}
+            )
+        if params["forget"].free.any() and params["forget"].prior is None:
+            # The optima without forgetting are among them, so adding forgetting never lowers the likelihood.
+            moves += [move | {"forget": NEVER} for move in moves]
+        return moves

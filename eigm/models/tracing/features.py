@@ -125,9 +125,8 @@ def parameters(features: Features, log: Responses, context: Context, flat: bool)
             counts = log.processes.sum(np.bincount(column, minlength=len(context.labels[f"feature {name}"])))
             scales.append(np.ones(len(counts)))
             information.append(per_answer * counts)
-            free.append(
-                (np.arange(len(counts)) != counts.argmax()) | (not flat)
-            )  # else the commonest is the base
+            # Else the commonest is the base.
+            free.append((np.arange(len(counts)) != counts.argmax()) | (not flat))
         else:
             spread = log.processes.mean((column - log.processes.mean(column)) ** 2) ** 0.5
             scales.append(np.array([1 / (spread or 1)]))

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from eigm.contract.params import Values
-from eigm.contract.rows import Context, labels_in
+from eigm.contract.rows import Context, labels_in, only_skill
 from eigm.data.labels import Labels
 from eigm.data.lanes import pad
 from eigm.data.responses import Responses
@@ -35,10 +35,6 @@ class ItemCentres(NamedTuple):
 
     @classmethod
     def of(cls, log: Responses, context: Context, size: int) -> ItemCentres:
-        from eigm.fitting.bayes.slicing import (
-            only_skill,  # late, since a point fit need not import the samplers
-        )
-
         names = context.labels["item"]
         item = Labels(labels_in(log, "item").codes_in(names), names)
         place, counts = log.sequences()[1], item.counts()

@@ -5,29 +5,31 @@ They differ only in the two states' logits of a right answer.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import logit
 
 from eigm.contract.params import Normal, Param, Pooled, Values
+from eigm.contract.protocols import Shardable, Smooths, WithHiddenStates
 from eigm.contract.rows import Context, Input, Row
-from eigm.data.lanes import Lanes, pad, round_up
+from eigm.contract.settings import number
+from eigm.contract.step import Block, State
+from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses
-from eigm.inference.devices.compiled import entry_point
+from eigm.inference.devices.compiled import jit
+from eigm.inference.logistic import bounded, logit
 from eigm.models import history, items
 from eigm.models.abilities import HasAbility, merged
 from eigm.models.model import Model, numbered_learners
 from eigm.models.tracing import features, mastery
-from eigm.models.tracing.mastery import STATES, Chains, Logits
+from eigm.models.tracing.mastery import STATES, Logits
 from eigm.models.tracing.mastery_draws import SlicesByMastery
-from eigm.scoring.tracing import Block, State
-
-LANES = 256
+from eigm.models.tracing.sequences import PackedSequences, Sequences
 
 
 def pooled_by_skill(given: float | None, start: Any, centre: float, information: Any, **rest: Any) -> Param:
@@ -36,47 +38,17 @@ def pooled_by_skill(given: float | None, start: Any, centre: float, information:
     return Param.unless_given(given, start, prior, information, dim="skill", **rest)
 
 
-class Sequences(NamedTuple):
-    """A log's learner-skill sequences, and those of them that are packed."""
-
-    sequence: np.ndarray  # [answers]
-    first: np.ndarray  # [sequences]: the first answer
-    stand_in: np.ndarray  # [sequences]: the packed sequence with the same likelihood
-    packed: np.ndarray  # the packed sequences' first answers
-    answers: Any  # the answers that are packed
-    lanes: Lanes
-
-    @classmethod
-    def of(cls, log: Responses, merge_equal: bool) -> Sequences:
-        sequence, place = log.sequences()
-        first, lengths = np.flatnonzero(place == 0), np.bincount(sequence)
-        skill = log.skill_or_blank.codes[first]
-        if not merge_equal:
-            lanes = Lanes.of(lengths, sequence, place, LANES, skill)
-            return cls(sequence, first, np.arange(len(first)), first, slice(None), lanes)
-        # Zobrist's hash: a random 64-bit number for each skill, and for each outcome at each place.
-        random = np.random.default_rng(0).integers(1 << 63, size=2 * lengths.max() + skill.max() + 1)
-        key = random[2 * lengths.max() + skill]
-        np.add.at(key, sequence, random[2 * place + log.correct.astype(np.int32)])
-        _, kept, stand_in = np.unique(key, return_index=True, return_inverse=True)
-        answers = np.flatnonzero((kept[stand_in] == np.arange(len(first)))[sequence])
-        lanes = Lanes.of(lengths[kept], stand_in[sequence[answers]], place[answers], LANES, skill[kept])
-        return cls(sequence, first, stand_in, first[kept], answers, lanes)
-
-
 @dataclass(frozen=True, kw_only=True, repr=False)
-class KnowledgeTracing(SlicesByMastery, Model):
-    prior: float | None = None
-    learn: float | None = None
-    forget: float | None = None
+class KnowledgeTracing(SlicesByMastery, Model, WithHiddenStates, Smooths, Shardable):
+    prior: float | None = number(None, 0, 1)
+    learn: float | None = number(None, 0, 1)
+    forget: float | None = number(None, 0, 1)
     features: Any = field(default=())
 
     methods: ClassVar[tuple[str, ...]] = ("map", "ml", "em", "nuts", "slice")
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("prior", "learn", "forget"):
-            self.require(name, 0, 1)
         object.__setattr__(self, "features", features.normalise(self.features))
         if self.forget == 0 and "forget" in dict(self.features):
             raise ValueError("features on forgetting need forget=None, or a value above 0")
@@ -135,9 +107,9 @@ class KnowledgeTracing(SlicesByMastery, Model):
         partial = bool((log.correct * (1 - log.correct) > 0).any())
         sequences = Sequences.of(log, may_merge and not (rows or partial or isinstance(self, HasAbility)))
         lanes, unit = sequences.lanes, self.units(log)
-        group, lane = np.divmod(lanes.seat[sequences.stand_in], lanes.width)
+        group, lane = np.divmod(lanes.position[sequences.stand_in], lanes.width)
         members = np.stack([group, lane, unit[sequences.first] + 1]).astype(np.int32)
-        seats = {
+        of_sequence = {
             "skill": log.skill_or_blank.codes_in(context.labels["skill"])[sequences.packed],
             "unit": unit[sequences.packed].astype(np.int32),
             "copies": np.bincount(sequences.stand_in).astype(np.int32),
@@ -147,18 +119,18 @@ class KnowledgeTracing(SlicesByMastery, Model):
             },
         }
         return sequences, self.pack_units(log, unit) | {
-            "chains": Chains.of(lanes, log.correct[sequences.answers], partial),
+            "chains": PackedSequences.of(lanes, log.correct[sequences.answers], partial),
             "rows": jax.tree.map(lanes.spread, rows),
-            "seats": jax.tree.map(lanes.seated, seats),
+            "sequences": jax.tree.map(lanes.spread_sequences, of_sequence),
             "members": np.ascontiguousarray(
                 pad(members.T, round_up(len(group))).T
-            ),  # each sequence's seat and unit
+            ),  # each sequence's group, lane and unit
         }
 
     def skill_logits(self, values: Values) -> dict[str, jax.Array]:
         names = ("prior", "learn", "forget") if "forgets" in values else ("prior", "learn")
         logits = {
-            name: logit(jnp.clip(values[name], 1e-30, 1 - jnp.finfo(values[name].dtype).eps))
+            name: logit(jnp.clip(values[name], 1e-30, 1 - jnp.finfo(values[name].dtype).eps), jnp)
             for name in names
         }
         return logits | dict(zip(STATES, self.state_logits(values), strict=True))
@@ -172,28 +144,28 @@ class KnowledgeTracing(SlicesByMastery, Model):
         return terms | ({"emission": sum(parts)} if parts else {})
 
     def logits(self, values: Values, effects: Any, block: Block) -> Logits:
-        seats = block["seats"]
+        of_sequence = block["sequences"]
         # The barrier keeps XLA from taking each skill's logarithms again for each of its sequences.
         by_skill = jax.lax.optimization_barrier(self.skill_logits(values))
-        by_sequence = {name: each[seats["skill"]] for name, each in by_skill.items()}
-        first = features.with_history({}, seats["row"])
+        by_sequence = {name: each[of_sequence["skill"]] for name, each in by_skill.items()}
+        first = features.with_history({}, of_sequence["row"])
         by_sequence["prior"] += features.linear_terms(self.features, values, first, ("prior",)).get(
             "prior", 0
         )
         if effects is not None:
-            ability = effects[:, 0][seats["unit"]]
+            ability = effects[:, 0][of_sequence["unit"]]
             by_sequence |= {state: by_sequence[state] + ability for state in STATES}
         return Logits(by_sequence, self.row_logits(values, block["rows"]))
 
     @staticmethod
-    def by_unit(by_seat: jax.Array, block: Block) -> jax.Array:
+    def by_unit(by_sequence: jax.Array, block: Block) -> jax.Array:
         group, lane, unit = block["members"]
-        return jax.ops.segment_sum(by_seat[group, lane], unit - 1, len(block["learner"]))
+        return jax.ops.segment_sum(by_sequence[group, lane], unit - 1, len(block["learner"]))
 
     @staticmethod
-    def by_skill(by_seat: jax.Array, block: Block, skills: int) -> jax.Array:
+    def by_skill(by_sequence: jax.Array, block: Block, skills: int) -> jax.Array:
         return jax.ops.segment_sum(
-            (by_seat * block["seats"]["copies"]).ravel(), block["seats"]["skill"].ravel(), skills
+            (by_sequence * block["sequences"]["copies"]).ravel(), block["sequences"]["skill"].ravel(), skills
         )
 
     def log_likelihood(self, values: Values, effects: Any, block: Block) -> jax.Array:
@@ -232,8 +204,7 @@ class KnowledgeTracing(SlicesByMastery, Model):
         row = features.with_history(row, history.read(self.history, state))
         added = self.row_logits(values, row) | features.linear_terms(self.features, values, row, ("prior",))
         logits = {
-            name: mastery.bounded(by_skill[row["skill"]])
-            + mastery.bounded(added.get(mastery.term_of(name), 0.0))
+            name: bounded(by_skill[row["skill"]]) + bounded(added.get(mastery.term_of(name), 0.0))
             for name, by_skill in self.skill_logits(values).items()
         }
         return logits | {state: logits[state] + self.grid_abilities(values) for state in STATES}
@@ -241,6 +212,10 @@ class KnowledgeTracing(SlicesByMastery, Model):
     def _mastery_odds(self, state: State, logits: dict[str, jax.Array]) -> jax.Array:
         # The prior is taken at the first answer, whose history features `begin` cannot see.
         return jnp.where(state["skill"]["odds"] < 0, jnp.exp(logits["prior"]), state["skill"]["odds"])
+
+    @property
+    def columns(self) -> Mapping[str, str]:
+        return {"mastery_before": "answer", "mastery": "skill"}
 
     def begin(self, values: Values, row: Row) -> State:
         unmet = -jnp.ones_like(self.grid_abilities(values))
@@ -283,6 +258,6 @@ class KnowledgeTracing(SlicesByMastery, Model):
         return mastery.smoothed(self.logits(values, None, block), block["chains"]), {}
 
 
-@partial(entry_point, static_argnums=0)
+@partial(jit, static_argnums=0)
 def _smooth(model: KnowledgeTracing, values: Values, block: Block) -> tuple[jax.Array, Row]:
     return model.smooth_block(values, block)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -14,22 +15,28 @@ from scipy.special import logit
 
 from eigm.contract.params import LONGEST_MOVE, Link, Param, Values
 from eigm.contract.rows import Context, Input, Row
+from eigm.contract.settings import choice, number
+from eigm.contract.step import Block, State
 from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses
 from eigm.fitting.problem import Problem
-from eigm.inference.search.preconditioners import Ridges
+from eigm.fitting.protocols import GuidesSamplers, KnowsCurvature
+from eigm.fitting.stacked import Problems
+from eigm.inference.methods import Method, PointEstimate, Sampling
+from eigm.inference.search.preconditioners import Ridges, Start
 from eigm.models import items
 from eigm.models.abilities import HasAbility
+from eigm.models.registry import model_class
 from eigm.models.tracing import mastery
+from eigm.models.tracing.item_centres import ItemCentres
 from eigm.models.tracing.knowledge_tracing import KnowledgeTracing, pooled_by_skill
-from eigm.scoring.tracing import Block, State
 
 START_GAP = 1.8
 GAP_INFORMATION = 0.3  # about its logarithm at the start, as a share of that about a logit of both states
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class KTIRT(HasAbility, KnowledgeTracing):
+class KTIRT(HasAbility, KnowledgeTracing, KnowsCurvature, GuidesSamplers):
     """Knowledge tracing in which `p = sigmoid(ability - difficulty + c)`, where `c` is `c0` or, once mastered, `c1`.
 
     `c1 = c0 + gap` with `gap > 0`, so a right answer never counts against a learner.
@@ -42,27 +49,26 @@ class KTIRT(HasAbility, KnowledgeTracing):
         features: For any of "emission", "learn", "forget" and "prior", the columns that add to that logit.
     """
 
-    c0: float | None = None
-    gap: float | None = None
-    ability: Literal["shared", "per_skill"] = "shared"
-    sd: float | None = None
+    c0: float | None = number()
+    gap: float | None = number(least=0)
+    ability: Literal["shared", "per_skill"] = choice("shared", "per_skill")
+    sd: float | None = number(least=0)
 
     name = "kt-irt"
-    variational_nodes = 3
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.require_one_of("ability", "shared", "per_skill")
-        self.require("c0")
-        self.require("gap", least=0)
-        self.require("sd", least=0)
 
     @staticmethod
     def rich(**settings: Any) -> KTIRT:
         """The preset for the best predictions, `RichKTIRT`. It takes the same settings."""
-        from eigm.models.tracing.rich_kt_irt import RichKTIRT  # which extends this class
+        return model_class("kt-irt-rich")(**settings)  # type: ignore[return-value]
 
-        return RichKTIRT(**settings)
+    def method_settings(self, method: str | Method, dtype: str) -> Method:
+        settings = super().method_settings(method, dtype)
+        if isinstance(settings, Sampling) and self.priors == "flat":
+            raise ValueError(
+                f"with flat priors {type(self).__name__} has no proper posterior to sample, since the likelihood "
+                "levels off as gap grows; keep the default priors, or give wide ones by parameter"
+            )
+        return settings
 
     def prepare(self, log: Responses) -> Context:
         context = super().prepare(log).merged(items.context(log))
@@ -71,9 +77,9 @@ class KTIRT(HasAbility, KnowledgeTracing):
             constants["long_units"] = np.zeros(0)  # structure, so without content
         return context.merged(Context(constants=constants)).merged(_items_in_skills(log, self.c0))
 
-    def bound_nodes(self, values: Values) -> int:
+    def elbo_nodes(self, constants: Values) -> int:
         # Two are quicker. But a few answers can fit two far abilities, one in each state, and `sd` then runs away.
-        return 2 if "long_units" in values else self.variational_nodes
+        return 2 if "long_units" in constants else 3
 
     def inputs(self, context: Context) -> dict[str, Input]:
         return super().inputs(context) | items.inputs(context)
@@ -137,19 +143,15 @@ class KTIRT(HasAbility, KnowledgeTracing):
             | {n: of_level * (p * (1 - p)) ** 2 for n, p in rates.items()}
         )
 
-    def preconditioner(self, problem: Problem) -> Ridges | None:
-        """Raising a skill's `c0` and its items' difficulties together changes nothing but the prior."""
-        if "difficulty_sd" not in problem.params or "c0_sd" not in problem.params:
+    def start(self, problems: Problems, method: PointEstimate) -> Start:
+        if not {"difficulty_sd", "c0_sd"} <= problems.each[0].params.keys():
+            return Start()
+        return Start(None, Ridges(*map(np.array, zip(*map(_ridges, problems.each), strict=True))))
+
+    def guide(self, problem: Problem, log: Responses, context: Context) -> ItemCentres | None:
+        if "difficulty" not in problem.params:
             return None
-        at, scale = problem.coordinates, problem.longest_moves() / LONGEST_MOVE
-        skill, move = np.zeros(len(scale), np.int32), np.zeros(len(scale))
-        skill[at["c0"]], skill[at["difficulty"]] = np.arange(len(at["c0"])), problem.constants["item_skill"]
-        for name in ("c0", "difficulty"):
-            move[at[name]] = scale[at[name]] * problem.params[name].free
-        # The priors have a spread of about 1, and a known difficulty holds its skill in place.
-        item = problem.params["difficulty"]
-        held = np.where(item.free, 1, item.information)
-        return Ridges.of(skill, move, 1 + np.bincount(skill[at["difficulty"]], held, len(at["c0"])))
+        return ItemCentres.of(log, context, len(problem.params["difficulty"].value))
 
     def confounding(self, values: Values) -> Values:
         added = {}
@@ -171,6 +173,10 @@ class KTIRT(HasAbility, KnowledgeTracing):
             values["level"] - items.difficulty(values, row) if {"item", "difficulty"} & row.keys() else None
         )
 
+    @property
+    def columns(self) -> Mapping[str, str]:
+        return self.ability_columns | dict(super().columns)
+
     def begin(self, values: Values, row: Row) -> State:
         return self.with_prior_weights(super().begin(values, row))
 
@@ -183,10 +189,23 @@ class KTIRT(HasAbility, KnowledgeTracing):
         def add(total: jax.Array, node: Any) -> tuple[jax.Array, None]:
             ability, weight = node
             known = mastery.smoothed(self.logits(values, jnp.full((len(weight), 1), ability), block), chains)
-            return total + weight[block["seats"]["unit"]][chains.group] * known, None
+            return total + weight[block["sequences"]["unit"]][chains.group] * known, None
 
         known = jax.lax.scan(add, jnp.zeros(chains.right.shape), (self.grid_abilities(values), weights.T))[0]
         return known, self.describe_ability(values, weights)
+
+
+def _ridges(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Raising a skill's `c0` and its items' difficulties together changes nothing but the prior."""
+    at, scale = problem.coordinates, problem.longest_moves() / LONGEST_MOVE
+    skill, move = np.zeros(len(scale), np.int32), np.zeros(len(scale))
+    skill[at["c0"]], skill[at["difficulty"]] = np.arange(len(at["c0"])), problem.constants["item_skill"]
+    for name in ("c0", "difficulty"):
+        move[at[name]] = scale[at[name]] * problem.params[name].free
+    # The priors have a spread of about 1, and a known difficulty holds its skill in place.
+    item = problem.params["difficulty"]
+    held = np.where(item.free, 1, item.information)
+    return skill, move, 1 + np.bincount(skill[at["difficulty"]], held, len(at["c0"]))
 
 
 def _are_long(answers: np.ndarray, log: Responses) -> bool:

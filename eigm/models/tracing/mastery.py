@@ -14,19 +14,17 @@ from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.custom_batching import custom_vmap
 from jax.nn import sigmoid
 
-from eigm.data.lanes import Lanes, round_up
 from eigm.inference.devices.work import platform
-from eigm.inference.logistic import log_bernoulli
+from eigm.inference.logistic import LARGEST_LOGIT, bounded, log_bernoulli
 from eigm.models.tracing import mastery_scan
+from eigm.models.tracing.sequences import PackedSequences
 
 STATES = ("unmastered", "mastered")
 Goal = Literal["likelihood", "gradient", "states"]
-LARGEST_LOGIT = 34.0  # of one term, so that no probability rounds to 0 or 1
 
 
 class Logits(NamedTuple):
@@ -37,28 +35,6 @@ class Logits(NamedTuple):
 
     by_sequence: dict[str, Any]
     by_answer: dict[str, Any]
-
-
-class Chains(NamedTuple):
-    """The outcomes and their layout. A blank or empty cell is neither right nor wrong."""
-
-    right: Any  # [steps, width]: y
-    wrong: Any  # [steps, width]: 1 - y
-    group: Any  # [steps]
-    offset: Any  # [groups]
-    steps: Any  # [groups]
-    longest: Any  # without content: its length is at least the longest group's
-    partial: Any  # None when every outcome is 0 or 1
-
-    @classmethod
-    def of(cls, lanes: Lanes, y: np.ndarray, partial: bool) -> Chains:
-        kind = float if partial else np.float32  # exact for 0 and 1, and half the memory
-        right, wrong = (lanes.spread(np.nan_to_num(share.astype(kind), copy=False)) for share in (y, 1 - y))
-        steps = lanes.length[:, 0]
-        longest = np.zeros(
-            (round_up(steps[0], least=128), 0)
-        )  # coarse, since it varies much between similar logs
-        return cls(right, wrong, lanes.group, lanes.offset, steps, longest, np.zeros(0) if partial else None)
 
 
 # For each logit, the expected successes and trials: by answer where it has a term by answer, else by sequence.
@@ -82,10 +58,6 @@ def _finite(odds: jax.Array) -> jax.Array:
     return jnp.minimum(odds, jnp.finfo(odds.dtype).max ** 0.6)
 
 
-def bounded(logit: Any) -> jax.Array:
-    return jnp.clip(logit, -LARGEST_LOGIT, LARGEST_LOGIT)
-
-
 def weigh(low: Any, high: Any, right: Any, wrong: Any, powers: Any = None) -> tuple[jax.Array, jax.Array]:
     """An outcome's likelihood when unmastered, and the factor by which mastery changes it.
 
@@ -104,7 +76,9 @@ def term_of(name: str) -> str:
     return "emission" if name in STATES else name
 
 
-def _run_group(factors: dict[str, Any], chains: Chains, own: Any, kept: Any, goal: Goal) -> tuple[Any, Any]:
+def _run_group(
+    factors: dict[str, Any], chains: PackedSequences, own: Any, kept: Any, goal: Goal
+) -> tuple[Any, Any]:
     """One group of sequences, side by side. `kept["mastery"]` first holds each step's filtered odds."""
     by_sequence, offset, steps = own
     dtype = by_sequence["prior"].dtype
@@ -196,7 +170,7 @@ def _row(array: jax.Array, index: Any) -> jax.Array:
     return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
 
 
-def _run_groups(logits: Logits, chains: Chains, goal: Goal) -> tuple[jax.Array, Any, Any]:
+def _run_groups(logits: Logits, chains: PackedSequences, goal: Goal) -> tuple[jax.Array, Any, Any]:
     """Each sequence's log-likelihood and sums, and what is kept by answer.
 
     Terms by sequence may have more axes between their two, along which the chains are run again.
@@ -221,7 +195,7 @@ def _run_groups(logits: Logits, chains: Chains, goal: Goal) -> tuple[jax.Array, 
     return log_likelihood, sums, {"emission": kept["mastery"]} if residuals and len(names) == 1 else kept
 
 
-def _run_scans(logits: Logits, chains: Chains, goal: Goal) -> tuple[jax.Array, Any, Any]:
+def _run_scans(logits: Logits, chains: PackedSequences, goal: Goal) -> tuple[jax.Array, Any, Any]:
     """What `_run_groups` gives, in few dependent steps."""
     by_sequence, terms = jax.tree.map(bounded, tuple(logits))
     whole = {name: own[chains.group] + terms.get(term_of(name), 0) for name, own in by_sequence.items()}
@@ -234,18 +208,18 @@ def _run_scans(logits: Logits, chains: Chains, goal: Goal) -> tuple[jax.Array, A
     return sums["log_likelihood"], sums, by_answer
 
 
-def _run(logits: Logits, chains: Chains, goal: Goal) -> tuple[jax.Array, Any, Any]:
+def _run(logits: Logits, chains: PackedSequences, goal: Goal) -> tuple[jax.Array, Any, Any]:
     # JAX traces again for each default device. `lax.platform_dependent` would trace both for every device.
     return (_run_loops if platform() == "cpu" else _run_scans)(logits, chains, goal)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2,))
-def _run_loops(logits: Logits, chains: Chains, goal: Goal) -> tuple[jax.Array, Any, Any]:
+def _run_loops(logits: Logits, chains: PackedSequences, goal: Goal) -> tuple[jax.Array, Any, Any]:
     """`_run_groups`, with a rule for `vmap`, whose own would turn each step's write into a scatter."""
     run = custom_vmap(partial(_run_groups, goal=goal))
 
     @run.def_vmap
-    def batch(size: int, batched: Any, logits: Logits, chains: Chains) -> tuple[Any, Any]:
+    def batch(size: int, batched: Any, logits: Logits, chains: PackedSequences) -> tuple[Any, Any]:
         def widen(leaf: jax.Array, is_batched: bool) -> jax.Array:
             return leaf if is_batched else jnp.broadcast_to(leaf, (size, *leaf.shape))
 
@@ -272,13 +246,11 @@ def _run_loops_jvp(goal: Goal, primals: Any, tangents: Any) -> Any:
     return jax.jvp(partial(_run_groups, chains=primals[1], goal=goal), primals[:1], tangents[:1])
 
 
-def _counts(logits: Logits, chains: Chains, sums: Any, kept: Any) -> Counts:
+def _counts(logits: Logits, chains: PackedSequences, sums: Any, kept: Any) -> Counts:
     """A sequence shorter than its group goes on changing state unseen, which adds nothing to the gradient."""
     counts = {"prior": (sums["first"], jnp.ones_like(sums["first"]))}
     if "emission" not in logits.by_answer:
-        right, wrong = (
-            _by_sequence(each.astype(sums["first"].dtype), chains) for each in (chains.right, chains.wrong)
-        )
+        right, wrong = chains.totals.astype(sums["first"].dtype)
         counts["mastered"] = sums["right"], sums["right"] + sums["wrong"]
         counts["unmastered"] = right - sums["right"], right + wrong - counts["mastered"][1]
     elif "emission" not in kept:
@@ -295,17 +267,17 @@ def _counts(logits: Logits, chains: Chains, sums: Any, kept: Any) -> Counts:
     return counts
 
 
-def expected_counts(logits: Logits, chains: Chains) -> Counts:
+def expected_counts(logits: Logits, chains: PackedSequences) -> Counts:
     """EM's E-step."""
     return _counts(logits, chains, *_run(logits, chains, "states")[1:])
 
 
-def filtered_odds(logits: Logits, chains: Chains) -> jax.Array:
+def filtered_odds(logits: Logits, chains: PackedSequences) -> jax.Array:
     """The odds of mastery at each answer given it and those before, `[steps, width]`. Needs terms by answer."""
     return _run(logits, chains, "likelihood")[2]["mastery"]
 
 
-def smoothed(logits: Logits, chains: Chains) -> jax.Array:
+def smoothed(logits: Logits, chains: PackedSequences) -> jax.Array:
     """The probability of mastery at each answer, given the whole sequence: `[steps, width]`."""
     blank = jnp.where(chains.right + chains.wrong > 0, 0, -2 * LARGEST_LOGIT).astype(
         logits.by_sequence["prior"].dtype
@@ -318,17 +290,17 @@ def smoothed(logits: Logits, chains: Chains) -> jax.Array:
     return _run(Logits(logits.by_sequence, logits.by_answer | still), chains, "states")[2]["mastery"]
 
 
-def _by_sequence(by_answer: jax.Array, chains: Chains) -> jax.Array:
+def _by_sequence(by_answer: jax.Array, chains: PackedSequences) -> jax.Array:
     return jax.ops.segment_sum(by_answer, chains.group, len(chains.steps))
 
 
-def _whole(logits: Logits, chains: Chains, name: str) -> jax.Array:
+def _whole(logits: Logits, chains: PackedSequences, name: str) -> jax.Array:
     by_sequence, term = logits.by_sequence[name], term_of(name)
     return by_sequence[chains.group] + logits.by_answer[term] if term in logits.by_answer else by_sequence
 
 
 @jax.custom_jvp
-def log_likelihood(logits: Logits, chains: Chains) -> jax.Array:
+def log_likelihood(logits: Logits, chains: PackedSequences) -> jax.Array:
     """Each sequence's log-likelihood, `[groups, width]`."""
     return _run(logits, chains, "likelihood")[0]
 
@@ -350,7 +322,7 @@ def _log_likelihood_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Arr
     return value, change + _by_sequence(reduce(jnp.add, by_answer), chains) if by_answer else change
 
 
-def complete_log_likelihood(logits: Logits, chains: Chains, counts: Counts) -> jax.Array:
+def complete_log_likelihood(logits: Logits, chains: PackedSequences, counts: Counts) -> jax.Array:
     """Each sequence's expected log-likelihood with its states seen: what an M-step raises."""
     total: Any = 0.0
     for name, (successes, trials) in counts.items():

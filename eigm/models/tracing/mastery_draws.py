@@ -12,21 +12,16 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from eigm.contract.effects import WithEffects
 from eigm.contract.params import Values
-from eigm.contract.rows import Context
-from eigm.data.responses import Responses
-from eigm.fitting.problem import Problem
-from eigm.inference.logistic import log_bernoulli
-from eigm.inference.methods import Method, Sampling
-from eigm.models.model import Model
+from eigm.contract.protocols import ByLabel
+from eigm.contract.step import Block
+from eigm.inference.logistic import bounded, log_bernoulli
 from eigm.models.tracing import mastery
-from eigm.models.tracing.item_centres import ItemCentres
-from eigm.models.tracing.mastery import STATES, Chains, Logits, bounded
-from eigm.scoring.tracing import Block
+from eigm.models.tracing.mastery import STATES, Logits
+from eigm.models.tracing.sequences import PackedSequences
 
 
-def draw_mastery(key: jax.Array, logits: Logits, chains: Chains) -> jax.Array:
+def draw_mastery(key: jax.Array, logits: Logits, chains: PackedSequences) -> jax.Array:
     """Whether the skill was mastered at each answer, `[steps, width]`: one draw given all the answers.
 
     There must be an "emission" term by answer.
@@ -60,27 +55,13 @@ def draw_mastery(key: jax.Array, logits: Logits, chains: Chains) -> jax.Array:
     return lax.scan(step, jnp.zeros(odds.shape[1], bool), outcomes, reverse=True)[1]
 
 
-class SlicesByMastery:
+class SlicesByMastery(ByLabel):
     """A mixin of the tracing models."""
 
-    needs_states = ("item",)  # the dimensions whose labels are independent only given `draw_states`
-
-    def method_settings(self: Any, method: str | Method, dtype: str) -> Method:
-        settings = Model.method_settings(self, method, dtype)
-        if isinstance(settings, Sampling) and isinstance(self, WithEffects) and self.priors == "flat":  # type: ignore[attr-defined]
-            raise ValueError(
-                f"with flat priors {type(self).__name__} has no proper posterior to sample, since the likelihood "
-                "levels off as gap grows; keep the default priors, or give wide ones by parameter"
-            )
-        return settings
-
-    def guide(self, problem: Problem, log: Responses, context: Context) -> ItemCentres | None:
-        if not {"difficulty", "gap"} <= problem.params.keys():
-            return None
-        return ItemCentres.of(log, context, len(problem.params["difficulty"].value))
-
-    def draw_states(self: Any, values: Values, key: jax.Array, effects: Any, block: Block) -> Block:
+    def draw_states(self: Any, dim: str, values: Values, key: jax.Array, effects: Any, block: Block) -> Block:
         """What each answer's logit owes to its learner and its skill, in a drawn state of mastery."""
+        if dim != "item":
+            return {}
         logits, chains = self.logits(values, effects, block), block["chains"]
         unmastered, mastered = (bounded(logits.by_sequence[state])[chains.group] for state in STATES)
         return {"state_logit": jnp.where(draw_mastery(key, logits, chains), mastered, unmastered)}
@@ -90,8 +71,11 @@ class SlicesByMastery:
     ) -> jax.Array | None:
         chains = block["chains"]
         if dim == "skill":
-            by_seat = mastery.log_likelihood(self.logits(values, effects, block), chains)
-            return self.by_skill(by_seat, block, len(values["prior"]))
+            if "wanted" in block:
+                wanted = block["wanted"][block["sequences"]["skill"]] & (block["sequences"]["copies"] > 0)
+                chains = chains._replace(steps=chains.steps * wanted.any(axis=1))
+            by_sequence = mastery.log_likelihood(self.logits(values, effects, block), chains).astype(float)
+            return self.by_skill(by_sequence, block, len(values["prior"]))
         if dim != "item":
             return None
         logit = block["state_logit"] + bounded(self.row_logits(values, block["rows"])["emission"])

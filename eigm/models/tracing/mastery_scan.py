@@ -7,7 +7,7 @@ function of the next. Both compose in a logarithmic number of rounds, and start 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +15,7 @@ import numpy as np
 from jax import lax
 from jax.nn import log_sigmoid, sigmoid
 
-if TYPE_CHECKING:
-    from eigm.models.tracing.mastery import Chains
+from eigm.models.tracing.sequences import PackedSequences
 
 RADIX = 32
 NEVER = -1e20  # the logit of what cannot happen. It is finite, so that differences and derivatives are too.
@@ -71,7 +70,7 @@ def _before(later: Any, earlier: Any) -> Any:
     return earlier[0] + earlier[1] * later[0], earlier[1] * later[1]
 
 
-def passes(logits: dict[str, jax.Array], chains: Chains) -> tuple[dict[str, Any], dict[str, Any]]:
+def passes(logits: dict[str, jax.Array], chains: PackedSequences) -> tuple[dict[str, Any], dict[str, Any]]:
     """The sums by sequence and the values by answer of a forward and a backward pass.
 
     `logits` holds each whole logit by answer, `[steps, width]`. XLA drops what the caller does not use.

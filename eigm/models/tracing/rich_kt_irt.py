@@ -12,8 +12,11 @@ import pandas as pd
 from jax.scipy.special import logit
 from scipy.special import expit
 
+from eigm.contract.estimates import Estimates, Table
 from eigm.contract.params import Values
+from eigm.contract.protocols import Amends
 from eigm.contract.rows import Context, Input, Row, encode
+from eigm.contract.step import State, Wrapped
 from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses
 from eigm.fitting.uncertainty import with_intervals
@@ -21,12 +24,10 @@ from eigm.inference.methods import Method
 from eigm.inference.varying_slopes import Grouping, Regression
 from eigm.models import items
 from eigm.models.abilities import merged
-from eigm.models.model import Wrapped
 from eigm.models.tracing import signals
 from eigm.models.tracing.kt_irt import KTIRT
-from eigm.results.fit import Fit, Table
 from eigm.scoring import tracing
-from eigm.scoring.tracing import State
+from eigm.scoring.scorer import Scorer
 
 # The signals on which each item and each skill has a slope of its own.
 VARYING = {
@@ -38,7 +39,7 @@ SETTLED_ANSWERS = 20  # with fewer, an item's estimated difficulty is not a sign
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class RichKTIRT(KTIRT):
+class RichKTIRT(KTIRT, Amends):
     """`KTIRT.rich()`: `logit p = logit p_KTIRT + sum of (weight + item's slope + skill's slope) * signal`.
 
     `KTIRT` is fitted first and then held, so its parameters, abilities and mastery are exactly the plain model's.
@@ -48,16 +49,10 @@ class RichKTIRT(KTIRT):
     name = "kt-irt-rich"
     methods = ("map", "em", "nuts", "slice")
 
-    @property
-    def plain(self) -> KTIRT:
-        """The model that is corrected."""
+    def solved_as(self, method: Method) -> KTIRT:
         return KTIRT(**{setting.name: getattr(self, setting.name) for setting in fields(self)})
 
-    def estimate(self, log: Responses, method: Method, seed: int) -> Fit:
-        return self.corrected(self.plain.estimate(log, method, seed), log)
-
-    def corrected(self, plain: Fit, log: Responses) -> Fit:
-        """The fit of this model, from that of `self.plain` to the same log."""
+    def amended(self, plain: Estimates, log: Responses) -> Estimates:
         fit = replace(plain, model=self, context=plain.context.merged(_signal_context(log)))
         names, x, offset = training_signals(fit, log)
         total = log.processes.sum
@@ -147,11 +142,11 @@ def _signal_context(log: Responses) -> Context:
     return Context(constants=constants)
 
 
-def training_signals(fit: Fit, log: Responses) -> tuple[list[str], np.ndarray, np.ndarray]:
+def training_signals(fit: Estimates, log: Responses) -> tuple[list[str], np.ndarray, np.ndarray]:
     """The signals' names, their values `[answers, signals]`, and the plain model's logits."""
     model: Any = fit.model.structure
     rows = encode(log, model.inputs(fit.context), fit.context)
-    traced = tracing.trace(_Signals(model), *fit.on_device, log, rows)
+    traced = tracing.trace(_Signals(model), *Scorer(fit).on_device, log, rows)
     names, x, offset = signals.names(rows), traced["x"], traced["offset"]
     if log.item is not None and "difficulty_sd" in fit.draws:
         # A training answer has pulled its item's difficulty toward itself, and a new one has not. A function
@@ -174,7 +169,7 @@ def _centre(x: np.ndarray, total: Any) -> np.ndarray:
     return centre
 
 
-def _groupings(plain: Fit, log: Responses, names: list[str], offset: np.ndarray) -> dict[str, Grouping]:
+def _groupings(plain: Estimates, log: Responses, names: list[str], offset: np.ndarray) -> dict[str, Grouping]:
     groupings = {}
     if (item := log.item) is not None:
         # An item's level is its difficulty over again, which has used these answers. Its prior is put where

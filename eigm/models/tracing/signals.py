@@ -16,9 +16,9 @@ import numpy as np
 
 from eigm.contract.params import Values
 from eigm.contract.rows import Row
+from eigm.contract.step import State
 from eigm.data.responses import Responses
 from eigm.models import history
-from eigm.scoring.tracing import State
 
 # By the input that they need, in the order of their table.
 SIGNALS = {

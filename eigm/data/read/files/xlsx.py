@@ -18,9 +18,8 @@ BOOK = "xl/workbook.xml"
 @dataclass
 class Survey:
     has_errors: bool = False
-    uncalculated: dict[str, list[tuple[int, int]]] = field(
-        default_factory=dict
-    )  # sheet -> (row, column) from 0
+    # Sheet -> (row, column) from 0.
+    uncalculated: dict[str, list[tuple[int, int]]] = field(default_factory=dict)
 
 
 def survey(raw: bytes) -> Survey:

@@ -31,9 +31,8 @@ def as_sequences(table: Table, options: Options) -> Table | None:
         return None
     if all(frame.dtypes[name].kind != "O" for name in outcome):
         return None
-    outcome.sort(
-        key=lambda name: not is_list_like(frame[name].iloc[0])
-    )  # a single score beside them is their total
+    # A single score beside them is their total.
+    outcome.sort(key=lambda name: not is_list_like(frame[name].iloc[0]))
     is_pykt = {"uid", "responses"} <= set(frame.columns)
     first = frame[outcome[0]].iloc[0]
     if isinstance(first, Mapping) and "item" in candidates(frame.columns, options.named):

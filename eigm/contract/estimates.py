@@ -1,0 +1,73 @@
+"""What fitting gives, and scoring reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from eigm.contract.params import Values
+from eigm.contract.rows import Context
+from eigm.data.responses import Responses
+from eigm.errors import listed
+
+Table = dict[str, np.ndarray]
+
+TABLE_NAMES = {"": "population", "iteration": "curve", "time": "curve", "component": "skills"}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimates:
+    model: Any
+    method: str
+    context: Context
+    draws: Values  # each [draws, ...]; a labelled one ends with the population's entry
+    tables: Mapping[str, Table]  # by dimension, with "" for single numbers
+    log_likelihood: float
+    record: Mapping[str, Any]
+    warnings: Mapping[str, str] = field(default_factory=dict)  # under "convergence" or "boundary"
+    extras: Values = field(default_factory=dict)  # arrays that scoring does not need
+    training: Responses | None = None  # a Bayesian fit's log, for `to_arviz`; never saved
+
+    @property
+    def converged(self) -> bool:
+        """Whether the search ended at an optimum, or the chains mixed."""
+        return "convergence" not in self.warnings
+
+    @property
+    def params(self) -> dict[str, pd.DataFrame]:
+        """The estimates as labelled tables. Single numbers are the one row of `"population"`."""
+        named = {}
+        for dim, table in sorted(self.tables.items(), key=lambda entry: entry[0] == ""):
+            index = self.context.labels[dim].rename("skill" if dim == "component" else dim) if dim else None
+            named[TABLE_NAMES.get(dim, f"{dim}s")] = pd.DataFrame(table, index, copy=True)
+        return named
+
+    @property
+    def aic(self) -> float | None:
+        """Akaike's criterion, for a fit by maximum likelihood."""
+        return self._criterion(2)
+
+    @property
+    def bic(self) -> float | None:
+        """The Bayesian information criterion, with the answers as the sample, for maximum likelihood."""
+        return self._criterion(np.log(self.record["answers"]))
+
+    def _criterion(self, price: float) -> float | None:
+        count = self.record.get("parameters")
+        return None if count is None else float(price * count - 2 * self.log_likelihood)
+
+
+def counts_of(log: Responses) -> dict[str, Any]:
+    """What a fit's record keeps of its log."""
+    counts = {"answers": log.total_answers, "learners": log.total_learners, "dated": dict(log.dated)}
+    reading = dict(log.reading)  # every process keeps the first one's, so that all have the same fit
+    return counts | {"reading": log.processes.gather_json(reading)[0] if log.processes.count > 1 else reading}
+
+
+def boundary_warning(names: list[str]) -> dict[str, str]:
+    if not names:
+        return {}
+    count = f"{len(names):,} estimates are" if len(names) > 1 else "1 estimate is"
+    return {"boundary": f'{count} at a bound: {listed(names)}. The default method, "map", keeps them finite'}
