@@ -16,6 +16,7 @@ from tests.variants import VARIANTS, sample_log
 
 FOLDER = ROOT / "tests" / "saved" / "format-1"
 FITS = [*MODELS, "bkt with features", "glmm by nuts"]
+STATES = ["kt-irt-rich", "best-lr", "glmm by nuts"]
 
 
 def path(name, suffix):
@@ -32,9 +33,9 @@ def results(fit):
     }
 
 
-def going_on(tracker):
+def going_on(tracker, *more):
     row = pd.read_csv(FOLDER / "log.csv").iloc[-1]
-    return dict(tracker.update(row["learner"], correct=1, skill=row["skill"], item=row["item"]))
+    return dict(tracker.update(row["learner"], correct=1, **row[["skill", "item", *more]]))
 
 
 @pytest.mark.parametrize("name", FITS)
@@ -48,6 +49,18 @@ def test_a_saved_fit_gives_what_it_gave(name):
 def test_a_saved_tracker_goes_on_as_it_did():
     expected = json.loads(path("tracker", "json").read_text())
     assert going_on(eigm.load(path("tracker", "eigm"))) == pytest.approx(expected, rel=1e-8)
+
+
+@pytest.mark.parametrize("name", STATES)
+@new_labels
+def test_a_state_text_is_restored_and_goes_on_as_it_did(name):
+    saved, tracker = (
+        json.loads(path(f"state of {name}", "json").read_text()),
+        eigm.load(path(name, "eigm")).tracker(),
+    )
+    tracker.restore(saved["text"])
+    assert tracker.state(json.loads(saved["text"])["learner"]) == json.loads(saved["text"])
+    assert going_on(tracker, "difficulty") == pytest.approx(saved["next"], rel=1e-8)
 
 
 def write_missing():
@@ -68,6 +81,11 @@ def write_missing():
         saved.save(path(name, "eigm"))
         figures = going_on(saved) if name == "tracker" else results(saved)
         path(name, "json").write_text(json.dumps(figures, indent=0) + "\n")
+    for name in (name for name in STATES if not path(f"state of {name}", "json").exists()):
+        tracker = eigm.load(path(name, "eigm")).tracker(FOLDER / "log.csv")
+        text = json.dumps(tracker.state(pd.read_csv(FOLDER / "log.csv")["learner"].iloc[-1]))
+        saved = {"text": text, "next": going_on(tracker, "difficulty")}
+        path(f"state of {name}", "json").write_text(json.dumps(saved) + "\n")
 
 
 if __name__ == "__main__":
