@@ -51,7 +51,9 @@ class Case:
 
     def beside_release(self) -> "Case":
         """The case with one peer: its own side, run on the released eigm."""
-        return replace(self, peers=(replace(self.ours, name="the released eigm", needs="released"),))
+        return replace(
+            self, peers=(replace(self.ours, name="the released eigm", needs="released", target=0.8),)
+        )
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,12 @@ def tutor(name, percent_left_out=1):
     return log
 
 
+def as_a_matrix(round):
+    """What TAM can take: each learner's first try at an item, and no item that is always right or always wrong."""
+    frame = tutor("statics")(round).drop_duplicates(["learner", "item"])
+    return frame[frame.groupby("item")["correct"].transform("nunique") > 1]
+
+
 def simulated(learners):
     return lambda round: simulate.mastery(learners + round, 20, 10, seed=round)[
         ["learner", "skill", "item", "correct"]
@@ -32,7 +38,7 @@ def pybkt(side, target=None, agreement=SAME_MODEL):
     return (Side("pyBKT", f"pybkt:{side}", target=target, needs="pybkt", rounds=4, agreement=agreement),)
 
 
-TAM = (Side("TAM", "tam:fit", target=10, needs="r", rounds=2, agreement=SAME_MODEL),)
+TAM = (Side("TAM", "tam:fit", target=10, needs="r", rounds=4, agreement=SAME_MODEL),)
 FIVE_TIMES_PLAIN = Side("plain KTIRT", "ours:fit", {"model": "kt-irt"}, target=1 / 5, agreement=None)
 CASES = [
     *(
@@ -56,8 +62,8 @@ CASES = [
         Case(f"kt-irt-rich-{name}", tutor(name), ours("fit", "kt-irt-rich"), (FIVE_TIMES_PLAIN,), 3)
         for name in ("statics", "assistments")
     ),
-    Case("rasch-statics", tutor("statics"), ours("fit", "rasch"), TAM),
-    Case("rasch-ml-statics", tutor("statics"), ours("fit", "rasch", method="ml"), TAM),
+    Case("rasch-statics", as_a_matrix, ours("fit", "rasch"), TAM),
+    Case("rasch-ml-statics", as_a_matrix, ours("fit", "rasch", method="ml"), TAM),
     *(
         Case(f"scale-{model}-{learners}", simulated(learners), ours("fit", model), rounds=3)
         for model in ("bkt", "kt-irt")

@@ -1,4 +1,4 @@
-"""TAM's `tam.mml`, timed inside R from the wide matrix that it takes. It keeps a learner's first try at an item."""
+"""TAM's `tam.mml`, timed inside R from the wide matrix that it takes."""
 
 import os
 import subprocess
@@ -13,10 +13,7 @@ cat(seconds, -fit$deviance / 2)
 
 
 def fit(frame):
-    wide = frame.drop_duplicates(["learner", "item"]).pivot(index="learner", columns="item", values="correct")
-    wide = wide.loc[
-        :, wide.nunique() > 1
-    ]  # it refuses an item that is never right, and chases one never wrong
+    wide = frame.pivot(index="learner", columns="item", values="correct")
     command = [Path(os.environ["EIGM_PEERS"], "r", "bin", "Rscript"), "-e", SCRIPT]
 
     def run():
