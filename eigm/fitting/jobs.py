@@ -14,6 +14,7 @@ from eigm.contract.definition import Definition
 from eigm.contract.estimates import Estimates
 from eigm.contract.protocols import Amends, SolvesAlone, as_protocol
 from eigm.data.responses import Responses
+from eigm.fitting.blocks import with_room
 from eigm.fitting.point import Prepared, point_estimates, prepare
 from eigm.inference import progress
 from eigm.inference.devices.stack import IN_TURN, room_for, stack_devices
@@ -139,13 +140,8 @@ def _common_shapes(alike: Mapping[Any, list[int]]) -> list[tuple[Any, list[int]]
 
 
 def _in_shape(prepared: Prepared, shapes: Sequence[tuple[int, ...]]) -> Prepared:
-    def padded(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-        if array.shape == shape:
-            return array
-        filled = np.zeros(shape, array.dtype)
-        filled[tuple(map(slice, array.shape))] = array
-        return filled
-
     leaves, layout = jax.tree.flatten(prepared.problem.blocks)
-    blocks = jax.tree.unflatten(layout, map(padded, leaves, shapes))
-    return prepared._replace(problem=replace(prepared.problem, blocks=blocks))
+    padded = [
+        with_room(leaf, shape, leaf.dtype, len(leaf)) for leaf, shape in zip(leaves, shapes, strict=True)
+    ]
+    return prepared._replace(problem=replace(prepared.problem, blocks=jax.tree.unflatten(layout, padded)))

@@ -95,14 +95,13 @@ def _by_em(problems: Problems, x: np.ndarray, method: PointEstimate) -> tuple[So
     """For a stack of one."""
 
     def surrogate(x: np.ndarray) -> Evaluate:
-        return evaluating(_given_counts, (problems.stack.data, _expect(problems.stack.data, x[0])))
-
-    def evaluate(x: np.ndarray, _: Any) -> Any:
-        return problems.evaluate(x)[:2]
+        return evaluating(_complete_loss, (problems.stack.data, _expect(problems.stack.data, x[0])))
 
     stopping = loosened(method.tolerance, problems.free.sum()), method.max_steps
-    return expectation_maximisation(evaluate, surrogate, x, problems.limit, problems.free, *stopping)
+    return expectation_maximisation(
+        problems.loss_and_gradient, surrogate, x, problems.limit, problems.free, *stopping
+    )
 
 
-def _given_counts(x: jax.Array, data: Any) -> jax.Array:
+def _complete_loss(x: jax.Array, data: Any) -> jax.Array:
     return data[0].loss_and_fit(x, data[1])[0]

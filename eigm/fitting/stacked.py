@@ -66,6 +66,10 @@ class Problems:
             wanted = np.ones((len(x), self.each[0].params.labels_of(self.model.starts_by)), bool)
         return self.stack.map(_evaluate_by_label, x, wanted, running=running)
 
+    def loss_and_gradient(self, x: np.ndarray, running: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`evaluate`, as a search takes it."""
+        return self.evaluate(x, running)[:2]
+
     def evaluate_each(self, calls: Iterable[tuple[Any, ...]]) -> Iterator[Evaluation]:
         """`evaluate` of several arguments, on all cores unless the stack or its blocks fill them already."""
         spread = (
@@ -77,7 +81,7 @@ class Problems:
         self, x: np.ndarray, tolerance: float, max_steps: int, preconditioner: Preconditioner | None = None
     ) -> Solution:
         search = Search(x, self.limit, loosened(tolerance, self.free.sum(axis=1)), self.free, preconditioner)
-        return search.run(lambda x, running: self.evaluate(x, running)[:2], max_steps)
+        return search.run(self.loss_and_gradient, max_steps)
 
 
 def _evaluate(problem: Problem, x: jax.Array) -> Evaluation:

@@ -15,6 +15,7 @@ from eigm.contract.protocols import SeveralStarts
 from eigm.contract.rows import Context
 from eigm.contract.settings import number, require_number
 from eigm.data.responses import Responses
+from eigm.inference.logistic import logit
 from eigm.models import items
 from eigm.models.tracing.knowledge_tracing import KnowledgeTracing, pooled_by_skill
 
@@ -87,7 +88,7 @@ class BKT(KnowledgeTracing, SeveralStarts):
     def state_logits(self, values: Values) -> tuple[jax.Array, jax.Array]:
         least = jnp.finfo(values["guess"].dtype).eps
         guess, slip = (jnp.clip(values[name], least, 1 - least) for name in ("guess", "slip"))
-        return jnp.log(guess / (1 - guess)), jnp.log((1 - slip) / slip)
+        return logit(guess, jnp), jnp.log((1 - slip) / slip)
 
     def start_moves(self, params: Mapping[str, Param], count: int | None, rng: np.random.Generator) -> Any:
         moves: list[dict[str, Any]] = list(MOVES[:count])
