@@ -1,4 +1,4 @@
-"""What a quasi-Newton search has learned of each problem's inverse Hessian (Nocedal and Wright, chapters 6 and 7).
+"""What a quasi-Newton search has learned of each problem's inverse Hessian.
 
 Both kinds take the `rows` of the problems that moved, with `[rows, size]` arrays, and start as the identity.
 The products are `einsum`s, since BLAS's threads would compete with XLA's.
@@ -34,7 +34,7 @@ class BFGS:
 
 
 class LimitedBFGS:
-    """In the compact form (equation 7.24), which takes a few products where the two-loop recursion takes fifty."""
+    """In the compact form, which takes a few products where the two-loop recursion takes fifty."""
 
     def __init__(self, count: int, size: int) -> None:
         # Rings, with the oldest overwritten.
