@@ -11,6 +11,8 @@ from eigm.errors import BoundaryWarning as BoundaryWarning
 from eigm.errors import ConvergenceWarning as ConvergenceWarning
 from eigm.errors import DataError as DataError
 from eigm.errors import DataWarning as DataWarning
+from eigm.errors import OtherFitError as OtherFitError
+from eigm.inference.devices import forks as _forks  # noqa: F401 - it must see every fork from here on
 from eigm.models.registry import MODELS
 from eigm.models.registry import register as register
 
@@ -79,6 +81,7 @@ __all__ = [
     "ConvergenceWarning",
     "DataError",
     "DataWarning",
+    "OtherFitError",
     "register",
     *_MODULES,
     *_HOMES,

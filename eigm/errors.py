@@ -12,6 +12,10 @@ class DataError(ValueError):
     """The input cannot be used. The message names the cause and, where there is one, the row and column."""
 
 
+class OtherFitError(DataError):
+    """A learner's state was made under another fit, so it must be made again from their answers."""
+
+
 class DataWarning(UserWarning):
     """Something in the input was merged, dropped or not recognised, and that changes the results."""
 

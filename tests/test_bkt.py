@@ -56,6 +56,8 @@ def test_one_right_answer():
         "mastery": 0.692683,
         "mastery_smoothed": 0.27 / 0.41,
     }
+    expected |= {name.replace("mastery", "learned"): value for name, value in expected.items()}
+    expected["proficiency"] = 0.2 + 0.7 * 0.692683
     assert row.to_dict() == pytest.approx(expected, abs=1e-6)
 
 
@@ -177,7 +179,7 @@ def test_labels_are_not_patterns_and_unseen_ones_get_the_populations_values():
     assert list(fit.params["skills"].index) == skills
     assert list(fit.learners(frame).index) == learners
     unseen = fit.trace(answers([1], skill="new"))["mastery_before"].item()
-    assert unseen == pytest.approx(expit(fit.params["population"]["prior_mean"].item()))
+    assert unseen == pytest.approx(0.949 * expit(fit.params["population"]["prior_mean"].item()))
     with pytest.raises(eigm.DataError, match="no skill column"):
         fit.trace(frame.drop(columns="skill"))
 

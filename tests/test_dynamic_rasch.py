@@ -84,7 +84,7 @@ def test_filter_smoother_and_growth_match_the_exact_chain(clock):
     traced, learners = fit.trace(frame, smooth=True), fit.learners(frame)
     for name, own in list(frame.groupby("learner"))[:4]:
         expected, (change, change_sd) = on_a_grid(fit, own)
-        np.testing.assert_allclose(traced.loc[own.index], expected, atol=0.03)
+        np.testing.assert_allclose(traced.loc[own.index].drop(columns="proficiency"), expected, atol=0.03)
         found = learners.loc[name]
         assert found[["start", "end", "growth"]].tolist() == pytest.approx(
             [*expected[[0, -1], 3], change], abs=0.03

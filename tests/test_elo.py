@@ -20,6 +20,8 @@ from eigm.scoring.arrival import arrival_order, waves
 from tests.conftest import new_labels
 from tests.variants import sample_log
 
+RATED = ["p_correct", "ability"]
+
 
 def plain_elo(frame, start, k, decay=0, k_wrong=None, item_k=0, item_decay=0, items=None):
     """The trace in the order of the rows. `items` maps each to its difficulty and answers, and is updated."""
@@ -67,7 +69,7 @@ def test_given_settings_follow_the_plain_loop(start, k, decay, k_wrong):
     frame["correct"] = frame["correct"].mask(frame["order"] % 5 == 0, 0.25)
     fit = eigm.Elo(k, start, decay, "same" if k_wrong is None else k_wrong).fit(frame)
     expected = plain_elo(frame, start, k, decay, k_wrong)
-    pd.testing.assert_frame_equal(fit.trace(frame), expected, atol=1e-10)
+    pd.testing.assert_frame_equal(fit.trace(frame)[RATED], expected, atol=1e-10)
     assert fit.log_likelihood == pytest.approx(log_likelihood(frame, expected))
 
 
@@ -81,7 +83,9 @@ def test_estimates_maximise_the_plain_loops_likelihood():
 
 def test_a_log_without_items_has_difficulty_zero():
     frame = sample_log()[["learner", "correct"]]
-    pd.testing.assert_frame_equal(eigm.Elo(0.4, 0.1).fit(frame).trace(frame), plain_elo(frame, 0.1, 0.4))
+    pd.testing.assert_frame_equal(
+        eigm.Elo(0.4, 0.1).fit(frame).trace(frame)[RATED], plain_elo(frame, 0.1, 0.4)
+    )
 
 
 def test_a_fit_with_known_difficulties_needs_them():
@@ -106,7 +110,7 @@ def test_trace_holds_the_items_fixed():
     bank = rated().params["items"]["difficulty"]
     frame = without_difficulties().replace({"item": {bank.index[0]: "new"}})
     joined = frame.assign(difficulty=frame["item"].map(bank).fillna(bank.mean()))
-    pd.testing.assert_frame_equal(rated().trace(frame), plain_elo(joined, **estimates(rated())))
+    pd.testing.assert_frame_equal(rated().trace(frame)[RATED], plain_elo(joined, **estimates(rated())))
 
 
 def test_known_difficulties_stay_while_blank_ones_move():
@@ -138,7 +142,7 @@ def test_a_tracker_goes_on_learning_items(route, monkeypatch, tmp_path):
         )
     else:
         found = tracker.update(frame[300:])
-    pd.testing.assert_frame_equal(found, expected[300:])
+    pd.testing.assert_frame_equal(found[RATED], expected[300:])
     pd.testing.assert_frame_equal(tracker.items(), as_table(items))
     pd.testing.assert_frame_equal(rated().tracker(frame).items(), bank)
 
@@ -148,7 +152,11 @@ def test_a_fit_without_items_can_start_to_learn_them():
         eigm.Elo(k=0.4, start=0, item_k=1).fit(sample_log()[["learner", "correct"]]).tracker(learn_items=True)
     )
     assert tracker.items().empty
-    assert tracker.update("ana", 1, item="q") == {"p_correct": 0.5, "ability": 0.2}
+    assert tracker.update("ana", 1, item="q") == {
+        "p_correct": 0.5,
+        "ability": 0.2,
+        "proficiency": pytest.approx(expit(0.2)),
+    }
     assert tracker.items().to_dict("index") == {"q": {"difficulty": -0.5, "answers": 1}}
     assert tracker.predict("ben", item="q") == pytest.approx(expit(0.5))
 

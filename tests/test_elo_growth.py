@@ -39,7 +39,7 @@ def test_curve_and_abilities_match_the_plain_version(simulated):
     np.testing.assert_allclose(fit.params["curve"], plain.curve, atol=1e-4)
     assert list(fit.params["curve"].index) == list(plain.curve.index)
     for frame in (stronger, train[train["learner"].isin(train["learner"][:8])]):
-        np.testing.assert_allclose(fit.trace(frame), plain.trace(frame), atol=1e-4)
+        np.testing.assert_allclose(fit.trace(frame)[["p_correct", "ability"]], plain.trace(frame), atol=1e-4)
     p = fit.predict(train)
     assert fit.log_likelihood == pytest.approx(
         (np.log(p) * train["correct"] + np.log(1 - p) * (1 - train["correct"])).sum()

@@ -62,7 +62,7 @@ def test_likelihood_and_inferred_states_match_brute_force(ability):
         for skill, (weight, paths) in chains.items():
             smoothed = posterior @ (weight / weight.sum(axis=1, keepdims=True)) @ paths
             np.testing.assert_allclose(
-                traced.loc[unit.index[unit["skill"] == skill], "mastery_smoothed"], smoothed, atol=1e-5
+                traced.loc[unit.index[unit["skill"] == skill], "learned_smoothed"], smoothed, atol=1e-5
             )
     assert fit.log_likelihood == pytest.approx(total, abs=1e-4)
     assert np.log(
@@ -76,7 +76,7 @@ def test_without_abilities_and_items_it_is_bkt():
     combined = eigm.KTIRT(**CHAIN, c0=logit(0.2), gap=logit(0.9) - logit(0.2), sd=0).fit(frame)
     plain = eigm.BKT(**CHAIN, guess=0.2, slip=0.1).fit(frame)
     assert combined.log_likelihood == pytest.approx(plain.log_likelihood)
-    expected = plain.trace(frame, smooth=True)
+    expected = plain.trace(frame, smooth=True).filter(regex="^(?!mastery)")
     pd.testing.assert_frame_equal(combined.trace(frame, smooth=True)[expected.columns], expected)
 
 

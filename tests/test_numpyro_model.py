@@ -94,11 +94,11 @@ def test_svi_finds_the_difficulties():
 
 def test_the_prior_can_be_drawn_from_and_conditioned():
     program = eigm.BKT(max_guess=0.4, priors={"prior": dist.Beta(20, 2)}).numpyro_model(sample_log())
-    draws = Predictive(handlers.condition(program, {"learn_sd": 1e-6}), num_samples=50)(jax.random.key(0))
+    draws = Predictive(handlers.condition(program, {"guess_sd": 1e-6}), num_samples=50)(jax.random.key(0))
     assert draws["guess"].shape == (50, 4)
     assert (draws["guess"] < 0.4).all()
     assert (draws["guess"] + draws["slip"] < 1).all()
-    assert np.ptp(np.asarray(draws["learn"]), axis=1).max() < 1e-4
+    assert np.ptp(np.asarray(draws["guess"]), axis=1).max() < 1e-4
     assert draws["prior"].mean() == pytest.approx(20 / 22, abs=0.02)
     assert "forget" not in draws
 

@@ -40,8 +40,8 @@ def test_its_trace_is_that_of_a_plain_loop_with_its_own_columns(fit):
     for row in sample_log().itertuples():
         before = ratings.get((row.learner, row.skill), start[row.skill])
         ratings[row.learner, row.skill] = after = before + k * (row.correct - expit(before))
-        rows.append((expit(before), before, after))
-    expected = pd.DataFrame(rows, sample_log().index, ["p_correct", "rating_before", "rating"])
+        rows.append((expit(before), before, after, expit(after)))
+    expected = pd.DataFrame(rows, sample_log().index, ["p_correct", "rating_before", "rating", "proficiency"])
     pd.testing.assert_frame_equal(fit.trace(sample_log()), expected)
     means = pd.Series(ratings).groupby(level=0).mean()
     np.testing.assert_allclose(fit.learners(sample_log())["rating"][means.index], means)
@@ -86,7 +86,7 @@ def test_a_column_that_is_not_declared_is_not_dropped_silently():
         def describe(self, values, state, row):
             return super().describe(values, state, row) | {"count": state["learner"]["count"]}
 
-    with pytest.raises(ValueError, match=r"its step gives \['ability', 'count', 'p_correct'\]"):
+    with pytest.raises(ValueError, match=r"Talkative .* gives \['ability', 'count', 'p_correct'"):
         Talkative().fit(sample_log()).trace(sample_log())
 
 

@@ -73,7 +73,7 @@ def slow_signals(answers, unit, item_answers):
     return {
         "constant": 1,
         "ability": past["ability"].iloc[-1] if len(past) else 0,
-        "mastery": 2 * now["mastery_before"],
+        "mastery": 2 * now["learned_before"],
         "confidence": logit(now["p_correct"]) ** 2 / 4,
         **{f"form_{memory}": form(past, 1 - 1 / memory) for memory in (2, 10, 50)},
         "skill_form": form(own, 0.9),

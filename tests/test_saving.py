@@ -47,7 +47,7 @@ def rewritten(saved, path, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda header, arrays: header.update(version=2), "newer eigm"),
+        (lambda header, arrays: header.update(version=99), "newer eigm"),
         (lambda header, arrays: arrays["draws:mean"].fill(0), "checksum"),
         (lambda header, arrays: arrays.update({"draws:mean": np.array([{}])}), "damaged"),
     ],

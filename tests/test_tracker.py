@@ -1,6 +1,7 @@
 """The tracker gives `trace`'s numbers, whatever the model, the route, the threads or the interruptions."""
 
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +21,7 @@ from eigm.models.load import load_fit
 from eigm.models.registry import MODELS
 from eigm.scoring import live_step as steps
 from eigm.scoring import slots
-from tests.conftest import new_labels
+from tests.conftest import ROOT, new_labels
 from tests.test_conformance import fitted
 from tests.variants import VARIANTS, sample_log
 
@@ -73,6 +74,9 @@ def test_every_route_gives_the_numbers_of_trace(name, monkeypatch):
     for learner in frame["learner"].unique():
         moved.restore(json.dumps(scanned.state(learner), allow_nan=False))
     assert_same(one_by_one(moved, late), expected[100:])
+    for own in (tracker, moved):
+        shown = own.learners().sort_index()
+        assert_same(shown, fit.learners(frame[frame["correct"].notna()]).sort_index()[shown.columns])
 
 
 @pytest.mark.slow
@@ -129,7 +133,9 @@ def test_one_right_answer_by_hand():
     fit = eigm.BKT(prior=0.3, learn=0.1, guess=0.2, slip=0.1).fit(sample_log())
     tracker = fit.tracker()
     row = tracker.update("ana", correct=1, skill="a")
-    assert row == pytest.approx({"p_correct": 0.41, "mastery_before": 0.3, "mastery": 0.692683}, abs=1e-6)
+    assert [row[name] for name in ("p_correct", "mastery_before", "mastery")] == pytest.approx(
+        [0.41, 0.3, 0.692683]
+    )
     assert tracker.state("ana")["mastery"] == {"a": row["mastery"]}
     assert (tracker.state("ana")["answers"], tracker.state("ben")["answers"]) == (1, 0)
     assert ("ana" in tracker, "ben" in tracker) == (True, False)
@@ -168,7 +174,7 @@ def test_the_forms_of_a_batch():
     expected = fit.trace(frame)
     assert_same(fit.tracker().update(frame.to_dict("records")), expected)
     assert_same(fit.tracker().update(**frame.to_dict("list")), expected)
-    assert fit.tracker(frame[:0]).update([]).shape == (0, 1)
+    assert fit.tracker(frame[:0]).update([]).shape == (0, 2)
     train, test = eigm.read(frame).split(by="time")
     assert_same(fit.tracker().update(test), fit.trace(test))
     assert_same(fit.tracker(train).update(test), fit.trace(test))  # the history that both hold counts once
@@ -270,6 +276,52 @@ def test_missing_and_misspelt_keywords_are_named():
         fitted("bkt").tracker(learn_items=True)
 
 
+def test_a_column_that_only_resembles_one_of_the_models_is_ignored():
+    frame = pd.read_csv(ROOT / "examples" / "mastery.csv")[:40].assign(item_type="open", skill_level=2)
+    for tracker in (fitted("elo").tracker(learn_items=True), eigm.Elo().tracker()):
+        assert len(one_by_one(tracker, frame)) == 40
+        with pytest.raises(eigm.DataError, match="not dificulty="):
+            tracker.update("ana", 1, item="Q01", dificulty=0.5)
+
+
+@pytest.mark.parametrize("name", ["bkt", "elo", pytest.param("kt-irt", marks=pytest.mark.slow)])
+def test_an_item_implies_its_skill_and_difficulty(name):
+    fit, frame = fitted(name), sample_log()[:60]
+    expected, bare = fit.trace(frame), frame[["learner", "correct", "item"]]
+    assert_same(one_by_one(fit.tracker(), bare), expected)
+    assert_same(fit.tracker().update(bare), expected)
+    assert_same(fit.trace(frame.drop(columns="skill")), expected)
+
+
+def test_an_item_that_implies_no_skill_is_named():
+    frame = sample_log()
+    frame.loc[frame.index[frame["item"] == "Q01"][::2], "skill"] = "c"
+    fit = eigm.BKT().fit(frame)
+    tracker = fit.tracker()
+    for correct in (1, [1]):
+        with pytest.raises(eigm.DataError, match="'Q01' was met under the skills"):
+            tracker.update("ana", correct, item="Q01")
+    with pytest.raises(eigm.DataError, match="'other' is new to the fit, so its skill"):
+        tracker.update("ana", [1, 1], item=["Q02", "other"])
+    ranked = tracker.recommend("ana", fit.params["items"])
+    assert sorted(ranked[ranked["item"] == "Q01"]["skill"]) == ["b", "c"]
+
+
+WITHOUT_A_PLATFORM = """
+import sys, eigm
+for tracker in (eigm.load(sys.argv[1]), eigm.Rasch().tracker()):
+    tracker.update("ana", [1] * 2100, item="Q01")
+    print(tracker.update("ana", 1, item="Q01")["p_correct"], tracker.skills("ana"), tracker.recommend("ana", ["Q01"]))
+"""
+
+
+def test_a_tracker_starts_none_of_jaxs_platforms(saved):
+    environment = os.environ | {"JAX_PLATFORMS": "none-such"}  # so that starting any would fail
+    subprocess.run(
+        [sys.executable, "-c", WITHOUT_A_PLATFORM, saved], check=True, env=environment, stdout=subprocess.PIPE
+    )
+
+
 def test_threads_lose_no_update(tmp_path):
     fit, frame = fitted("bkt"), live_log()
     tracker, alone = fit.tracker(), fit.tracker()
@@ -309,7 +361,7 @@ def test_a_state_belongs_to_its_fit(tmp_path):
     same = eigm.load(tmp_path / "fit.eigm").tracker()
     same.restore(json.dumps(state, sort_keys=True))
     assert same.state(state["learner"]) == state
-    with pytest.raises(eigm.DataError, match="another fit"):
+    with pytest.raises(eigm.OtherFitError, match="another fit"):
         eigm.Elo(k=0.3).fit(sample_log()).tracker().restore(state)
 
 

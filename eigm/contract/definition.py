@@ -44,6 +44,10 @@ class Definition(Stepper):
         """A run of whole learners for `log_likelihood`. `learner[units]` holds each unit's learner, from 1."""
         raise NotImplementedError
 
+    def untrained(self) -> tuple[Any, Values]:
+        """The model that stands in before there is a log, and any values to take in place of the priors' centres."""
+        return self, {}
+
     # These are pure JAX.
 
     def derive(self, values: Values) -> Values:

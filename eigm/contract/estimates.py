@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from eigm.contract.bank import Bank
 from eigm.contract.params import Values
 from eigm.contract.rows import Context
 from eigm.data.responses import Responses
@@ -29,6 +30,7 @@ class Estimates:
     warnings: Mapping[str, str] = field(default_factory=dict)  # under "convergence" or "boundary"
     extras: Values = field(default_factory=dict)  # arrays that scoring does not need
     training: Responses | None = None  # a Bayesian fit's log, for `to_arviz`; never saved
+    bank: Bank = field(default_factory=Bank)
 
     @property
     def converged(self) -> bool:
@@ -42,6 +44,12 @@ class Estimates:
         for dim, table in sorted(self.tables.items(), key=lambda entry: entry[0] == ""):
             index = self.context.labels[dim].rename("skill" if dim == "component" else dim) if dim else None
             named[TABLE_NAMES.get(dim, f"{dim}s")] = pd.DataFrame(table, index, copy=True)
+        if (
+            "items" not in named
+            and ("skills" in named or not self.record["answers"])
+            and len(self.bank.items)
+        ):
+            named["items"] = self.bank.table[["answers"]].copy()
         return named
 
     @property

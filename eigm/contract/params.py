@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -44,6 +44,13 @@ class Pooled(NamedTuple):
     mean: Normal | None = None
 
 
+class Limit(NamedTuple):
+    """An upper bound that is a `function` of the parameters `names`, in plain arithmetic."""
+
+    function: Callable[..., Any]
+    names: tuple[str, ...]
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Param:
@@ -55,7 +62,7 @@ class Param:
         information: The log-likelihood's expected curvature in the unconstrained number. It sets the scale,
             and for a pooled parameter the Laplace term that keeps its spread from collapsing.
         upper: A probability's upper bound.
-        below_complement_of: Another probability, with which this one must sum to less than 1.
+        limit: A further bound, which depends on other parameters.
         covariate: For a pooled parameter, a number for each entry on which the mean depends, by `<name>_slope`.
         at_bound: Where maximum likelihood is known to have no finite answer.
     """
@@ -70,7 +77,7 @@ class Param:
     covariate: Any = None
     link: Link = static("real")
     dim: str | None = static()
-    below_complement_of: str | None = static()
+    limit: Limit | None = static()
 
     @classmethod
     def unless_given(
@@ -120,9 +127,21 @@ def link_slope(link: Link, value: Any, upper: Any = 1.0) -> Any:
 
 
 def upper_bound(param: Param, values: Mapping[str, Any], xp: Any = jnp) -> Any:
-    if param.below_complement_of is None:
+    if param.limit is None:
         return param.upper
-    return xp.minimum(param.upper, 1 - values[param.below_complement_of])
+    return xp.minimum(param.upper, param.limit.function(*(values[name] for name in param.limit.names)))
+
+
+def in_order_of_need(params: Mapping[str, Param]) -> list[str]:
+    """The names, each after its pool's own parameters and those in its limit."""
+
+    def depth(name: str) -> int:
+        param = params[name]
+        if param.limit:
+            return 2 + max(map(depth, param.limit.names))
+        return int(isinstance(param.prior, Pooled))
+
+    return sorted(params, key=depth)
 
 
 def with_priors(params: Mapping[str, Param], priors: Any) -> dict[str, Param]:
@@ -154,7 +173,7 @@ def with_priors(params: Mapping[str, Param], priors: Any) -> dict[str, Param]:
 def _hyperparameters(name: str, params: Mapping[str, Param]) -> dict[str, Param]:
     param = params[name]
     spread = np.exp(param.prior.spread.loc)
-    values = {other: params[other].value for other in (param.below_complement_of,) if other}
+    values = {other: each.value for other, each in params.items()}
     start = to_unconstrained(param.link, param.value, upper_bound(param, values, np), np)
     free = np.asarray(param.free)
     weight = free * param.information / (1 + param.information * spread**2) + 0 * start

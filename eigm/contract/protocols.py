@@ -90,10 +90,10 @@ class SolvesAlone:
 
 
 class LearnsItems:
-    """A model whose tracker can take `learn_items=True`."""
+    """A model whose tracker learns items in a way of its own."""
 
     def learning_items(self) -> Any:
-        """The model with an "item" slot that all learners share. Its state is what `Tracker.items` shows."""
+        """The model with a "bank" slot, which all learners share, for an item's `difficulty` and `answers`."""
         raise NotImplementedError
 
 

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from eigm.contract import bank
 from eigm.data.columns import cells
 from eigm.data.labels import Labels, skill_components
 from eigm.data.responses import Responses
@@ -35,8 +36,8 @@ class Context:
 
     @property
     def has_no_skills(self) -> bool:
-        """Whether the model reads skills and was fitted without any, so that all answers are of one."""
-        return any(list(self.labels.get(dim, ())[:2]) == [""] for dim in ("skill", "component"))
+        """Whether the model was fitted without skills, so that all answers are of one."""
+        return any(list(self.labels.get(dim, ())[:2]) == [""] for dim in ("skill", "component", bank.SKILL))
 
     @cached_property
     def _positions(self) -> dict[str, dict[str, int]]:

@@ -15,14 +15,16 @@ State = dict[str, dict[str, Any]]
 Block = dict[str, Any]  # a run of whole learners as arrays, in which zeros are padding
 
 SLOTS = ("skill", "item", "component")
+MASTERED = 0.95  # the `mastery` at which a learner passes
+NOT_YET_MASTERED = 0.9  # the most that wrong answers can lead to
 # Names that `fit.learners` and `tracker.state` use.
-RESERVED = ("learner", "answers", "correct", "fit", "slots", "checksum")
+RESERVED = ("learner", "answers", "correct", "fit", "format", "slots", "checksum")
 
 
 class Stepper:
     """`trace` scans these methods, and the tracker calls them.
 
-    All four are pure JAX, written for a single row. Under `jit`, `self` holds only structure: every number
+    The last four are pure JAX, written for a single row. Under `jit`, `self` holds only structure: every number
     comes through `values`.
     """
 
@@ -37,6 +39,10 @@ class Stepper:
 
         A column `<name>_sd` is the standard deviation of `<name>`.
         """
+        return {}
+
+    def for_scoring(self, draws: Values) -> Values:
+        """On the host, more values `[draws, ...]` for the step, which fitting does not need."""
         return {}
 
     def begin(self, values: Values, row: Row) -> State:
@@ -58,7 +64,7 @@ class Stepper:
 
 @dataclass(frozen=True)
 class Wrapped(Stepper):
-    """Another model's state and update, for a subclass that reads something else from them."""
+    """Another model's step, for a subclass that changes a part of it."""
 
     model: Stepper
 
@@ -66,21 +72,35 @@ class Wrapped(Stepper):
     def slots(self) -> tuple[str, ...]:
         return self.model.slots
 
+    @property
+    def columns(self) -> Mapping[str, str]:
+        return self.model.columns
+
     def begin(self, values: Values, row: Row) -> State:
         return self.model.begin(values, row)
+
+    def predict(self, values: Values, state: State, row: Row) -> Row:
+        return self.model.predict(values, state, row)
 
     def update(self, values: Values, state: State, row: Row, y: jax.Array) -> State:
         return self.model.update(values, state, row, y)
 
+    def describe(self, values: Values, state: State, row: Row) -> Row:
+        return self.model.describe(values, state, row)
+
+
+def _name_of(step: Stepper) -> str:
+    return _name_of(step.model) if isinstance(step, Wrapped) else type(step).__name__
+
 
 def declared_columns(model: Stepper, traced: Row) -> tuple[str, ...]:
     """The trace's columns in order, once the step is known to give just those."""
-    name, names = type(model).__name__, ("p_correct", *model.columns)
+    name, names = _name_of(model), ("p_correct", *model.columns)
     if set(names) != set(traced):
         raise ValueError(f"{name} declares the columns {sorted(names)}, but its step gives {sorted(traced)}")
-    if unknown := set(model.columns.values()) - {"answer", "learner", *({"skill"} & set(model.slots))}:
+    if unknown := set(model.columns.values()) - {"answer", "learner", "skill"}:
         raise ValueError(
-            f"a column of {name} describes {unknown.pop()!r}; that is 'answer', 'learner' or, with that slot, 'skill'"
+            f"a column of {name} describes {unknown.pop()!r}; that is 'answer', 'learner' or 'skill'"
         )
     if taken := set(names) & set(RESERVED):
         raise ValueError(f"{name} cannot call a column {taken.pop()!r}, since results use that name")
@@ -89,7 +109,7 @@ def declared_columns(model: Stepper, traced: Row) -> tuple[str, ...]:
 
 def check_step(model: Stepper, state: State, updated: State, predicted: Any) -> None:
     """Refuse a step whose state would be cut or lost, while it is traced."""
-    name = type(model).__name__
+    name = _name_of(model)
     wanted, given = ({slot: set(arrays) for slot, arrays in each.items()} for each in (state, updated))
     if not isinstance(predicted, dict):
         raise TypeError(f'{name}.predict must return a dict, such as {{"p_correct": p}}')

@@ -22,6 +22,7 @@ from eigm.data.threads import each_column
 from eigm.errors import DataError, counted
 
 AS_READ = "read by eigm"  # marks a frame whose marks and ratings must not be converted a second time
+IN_ORDER = "in order"  # as that mark's value, it also says that each row is one answer, in its true order
 SORTED_AT_ONCE = 1 << 18
 _PER_ANSWER = (*ROLES, "table_row")
 
@@ -118,6 +119,10 @@ class Responses:
             return pd.Series(values, self.table.index[self.table_row], name=name)
         found = find_column(self.table.columns, name, "this use")
         return coded.rows_of(self.table[[found]], self.table_row).iloc[:, 0]
+
+    def table_of_answers(self, names: Sequence[object]) -> pd.DataFrame:
+        """Some of the source's columns, one row an answer."""
+        return coded.rows_of(self.table.loc[:, ~self.table.columns.duplicated()][list(names)], self.table_row)
 
     def to_frame(self) -> pd.DataFrame:
         """The reported rows, with each role under its own name, followed by the other columns."""

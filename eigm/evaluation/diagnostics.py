@@ -54,17 +54,23 @@ def item_positions(log: Source, within: Literal["skill", "learner"] = "skill") -
 
 
 def estimated_learning(fit: Fit, log: Source) -> pd.Series:
-    """For each learner and skill, the probability of mastery at the last answer less that at the first.
+    """For each learner and skill, the probability of the learned state at the last answer less that at the first.
 
-    Both are `mastery_before`, so the first is the skill's prior (Khajah et al., figure 4).
+    Both are `learned_before`, so the first is the skill's prior (Khajah et al., figure 4).
     """
     log = fit.scorer.with_history(log)
-    traced = fit.scorer.trace_answers(log)
-    if "mastery_before" not in traced:
+    if "learned_before" not in fit.model.columns:
         raise ValueError(f"{type(fit.model).__name__} has no mastery to learn; BKT and KTIRT do")
-    answers = _by_sequence(log).assign(mastery=traced["mastery_before"])[~np.isnan(log.correct)]
-    mastery = answers.groupby(["learner", "skill"], observed=True)["mastery"]
-    return (mastery.last() - mastery.first()).rename("learning")
+    return change_in(fit, log, "learned_before").rename("learning")
+
+
+def change_in(fit: Fit, log: Responses, column: str) -> pd.Series:
+    """For each learner and skill, a column of the trace at the last answer less that at the first."""
+    answers = _by_sequence(log).assign(**fit.scorer.trace_answers(log, only=(column,)))[
+        ~np.isnan(log.correct)
+    ]
+    own = answers.groupby(["learner", "skill"], observed=True)[column]
+    return own.last() - own.first()
 
 
 def learning_curves(log: Source, fit: Fit | None = None) -> pd.DataFrame:
@@ -72,7 +78,7 @@ def learning_curves(log: Source, fit: Fit | None = None) -> pd.DataFrame:
     log = read(log) if fit is None else fit.scorer.with_history(log)
     answers = _by_sequence(log).assign(observed=log.correct)
     if fit is not None:
-        answers["predicted"] = fit.scorer.trace_answers(log)["p_correct"]
+        answers["predicted"] = fit.scorer.trace_answers(log, only=("p_correct",))["p_correct"]
     answered = ~np.isnan(log.correct)
     answers = answers[answered].assign(opportunity=log.select(answered).sequences()[1] + 1)
     groups = (

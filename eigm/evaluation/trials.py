@@ -166,10 +166,8 @@ def run_trial(model: Model, method: Method, splits: list[Split], seed: int) -> T
     fits = list(fit_all(((model, split.train) for split in splits), method, seed))
     seconds, parts = time.perf_counter() - began, []
     for fit, split in zip(fits, splits, strict=True):
-        columns = fit.scorer.trace_answers(split.test)
-        parts.append(
-            pd.DataFrame({n: columns[n][split.scored] for n in ("p_correct", "ability") if n in columns})
-        )
+        columns = fit.scorer.trace_answers(split.test, only=("p_correct", *{"ability"} & set(model.columns)))
+        parts.append(pd.DataFrame({name: column[split.scored] for name, column in columns.items()}))
     traced = pd.concat(parts).take(row_order(splits)).reset_index(drop=True)
     if not np.isfinite(traced["p_correct"]).all():
         raise FloatingPointError("some of its predictions are not numbers")

@@ -19,11 +19,13 @@ import numpy as np
 
 from eigm.contract.params import (
     LONGEST_MOVE,
+    Limit,
     Link,
     Normal,
     Param,
     Pooled,
     Values,
+    in_order_of_need,
     inverse_share,
     link_slope,
     to_unconstrained,
@@ -45,7 +47,7 @@ class ParamSpan(NamedTuple):
     size: int
     link: Link
     dim: str | None
-    below_complement_of: str | None
+    limit: Limit | None
     prior: Literal["normal", "pooled", "other"]
 
     @property
@@ -94,7 +96,7 @@ class Params(Mapping[str, Param]):
                     round_up(counts[name] + 1) if p.dim else 1,
                     p.link,
                     p.dim,
-                    p.below_complement_of,
+                    p.limit,
                     _kind(p),
                 )
                 for name, p in params.items()
@@ -183,17 +185,14 @@ class Params(Mapping[str, Param]):
             prior = Normal(loc, scale) if span.prior == "normal" else Pooled(Normal(0.0, 1.0))
         covariate = covariate if f"{name}_slope" in self else None
         flags = free != 0, upper, at_bound != 0, padding != 0
-        return Param(
-            value, prior, information, *flags, covariate, span.link, span.dim, span.below_complement_of
-        )
+        return Param(value, prior, information, *flags, covariate, span.link, span.dim, span.limit)
 
     def unconstrained(self, values: np.ndarray) -> np.ndarray:
         """A vector of values on the unconstrained scale, on the host."""
         vector, upper = values.copy(), self.entries.upper.copy()
         for span in self.spans:
-            if span.below_complement_of:
-                other = values[self._span[span.below_complement_of].where]
-                upper[span.where] = np.minimum(upper[span.where], 1 - other)
+            if span.limit:
+                upper[span.where] = upper_bound(self._view(span.name), self.named(values), np)
         for link in {span.link for span in self.spans} - {"real"}:
             own = self.entries.link == LINKS.index(link)
             vector[own] = to_unconstrained(link, values[own], upper[own], np)
@@ -269,8 +268,9 @@ class Params(Mapping[str, Param]):
             else:
                 vector = jnp.where(own, to_value(link, unconstrained), vector)
         values = self.named(jnp.where(moves, vector, entries.value) / divisor)
-        for span in self.spans:
-            if span.below_complement_of:
+        limited = any(span.limit for span in self.spans)
+        for span in map(self._span.__getitem__, in_order_of_need(dict(self)) if limited else ()):
+            if span.limit:
                 param = self[span.name]
                 narrowed = values[span.name] * upper_bound(param, values) / param.upper
                 values[span.name] = jnp.where(moves[span.where], narrowed, param.value)

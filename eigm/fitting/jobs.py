@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from eigm.contract.bank import Bank
 from eigm.contract.definition import Definition
 from eigm.contract.estimates import Estimates
 from eigm.contract.protocols import Amends, SolvesAlone, as_protocol
@@ -40,7 +41,10 @@ class Job(NamedTuple):
         return self.model.solved_as(self.method) if isinstance(self.model, Amends) else self.model
 
     def amended(self, estimates: Estimates) -> Estimates:
-        return as_protocol(Amends, self.model).amended(estimates, self.log)
+        """The solved model's estimates, with whatever follows from them and the log."""
+        fit = as_protocol(Amends, self.model).amended(estimates, self.log)
+        estimated = fit.draws.get("difficulty") if "item" in fit.context.labels else None
+        return replace(fit, bank=Bank.of(self.log, estimated))
 
 
 def attempt(function: Callable[..., Any], *args: Any) -> Any:

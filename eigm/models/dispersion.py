@@ -30,7 +30,7 @@ def estimate_dispersion(model: Any, log: Responses, **first_fit: Any) -> float:
     if partial <= 0:
         return 1.0
     traced = Scorer(estimate(Job(replace(model, dispersion=1.0, **first_fit), log, MAP()), 0)).trace_answers(
-        log
+        log, only=("p_correct", "ability", "ability_sd")
     )
     centre, deviation = logit(traced["p_correct"]), traced["ability_sd"]
     points, weights = normal_rule(5)

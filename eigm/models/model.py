@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from eigm.contract.bank import Bank
 from eigm.contract.definition import Definition
 from eigm.contract.params import Values
 from eigm.contract.rows import Context, encode
@@ -21,12 +22,15 @@ from eigm.fitting.jobs import Job, estimate
 from eigm.fitting.objective import Objective, objective_of
 from eigm.fitting.problem import Problem
 from eigm.fitting.shards import Shard, fitting
+from eigm.fitting.untrained import untrained
 from eigm.inference import progress
 from eigm.inference.devices.choice import computing_on, dtype_name
 from eigm.inference.devices.work import under_own_settings, working_on
 from eigm.inference.logistic import log_bernoulli_of
 from eigm.inference.methods import Method, as_method
 from eigm.results.fit import Fit
+from eigm.results.listed_items import listed_bank
+from eigm.results.tracker import Tracker
 from eigm.scoring import tracing
 
 
@@ -65,6 +69,27 @@ class Model(Definition):
             fit = Fit.of(estimate(Job(self, own, settings), seed))
         fit.warn()
         return fit
+
+    def tracker(
+        self,
+        history: Source | None = None,
+        *,
+        items: Any = None,
+        learn_items: bool | None = None,
+        store: Any = None,
+    ) -> Tracker:
+        """A tracker from no data: it uses the fixed values, and the centres of the priors for the rest.
+
+        Args:
+            history, store: As in `Fit.tracker`.
+            items: A table with the column `item`, and any of `skill` and `difficulty`; or a mapping from items
+                to difficulties.
+            learn_items: Whether the difficulties that are not given are learned. By default they are, if the model
+                reads any.
+        """
+        fit = Fit.of(untrained(self, Bank() if items is None else listed_bank(items)))
+        learn_items = fit.scorer.reads("difficulty") if learn_items is None else learn_items
+        return fit.tracker(history, learn_items=learn_items, store=store)
 
     def method_settings(self, method: str | Method, dtype: str) -> Method:
         """The method as an object, once it is known to suit this model."""

@@ -131,12 +131,13 @@ def _items(log: Responses, fit: Fit) -> pd.DataFrame | None:
 
 
 def _skills(log: Responses, fit: Fit) -> pd.DataFrame:
-    table, rates = diagnostics.skill_gains(log), fit.params["skills"]
-    learning = diagnostics.estimated_learning(fit, log).groupby("skill", observed=True).mean()
+    table = diagnostics.skill_gains(log)
+    learning = diagnostics.change_in(fit, log, "proficiency").groupby("skill", observed=True).mean()
     table["learning"] = learning.set_axis(learning.index.astype("str"))
     # A flat share right may hide learning on ever harder items, so the model, which allows for that, must agree.
-    modelled = (table["learning"] * (1 - rates["slip"] - rates["guess"])).reindex(table.index)
-    flat = (table["gain"] < SLIGHT_GAIN) & (table["gain_high"] < LARGE_GAIN) & (modelled < SLIGHT_GAIN)
+    flat = (
+        (table["gain"] < SLIGHT_GAIN) & (table["gain_high"] < LARGE_GAIN) & (table["learning"] < SLIGHT_GAIN)
+    )
     verdicts = {
         "too few answers": table["learners"] < FEWEST_LEARNERS,
         "improving": (table["gain_low"] > 0) & ~_gain_may_come_from_stopping(log).reindex(table.index),

@@ -47,7 +47,7 @@ COLUMNS = {
     "early": ("Right early", ".0%"),
     "late": ("Right late", ".0%"),
     "gain": ("Gain", "+z.0%"),
-    "learning": ("Gain in mastery", "+z.0%"),
+    "learning": ("Gain in proficiency", "+z.0%"),
     "learners": ("Learners", ",.0f"),
     "answers": ("Answers", ",.0f"),
     "correct": ("Right", ".0%"),

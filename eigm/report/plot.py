@@ -190,12 +190,12 @@ def presentation_order(
 
 
 def estimated_learning(fits: Fit | Mapping[str, Fit], log: Source, *, ax: Axes | None = None) -> Axes:
-    """A box plot of each sequence's gain in mastery, for the fits that have one (Khajah et al., figure 4)."""
+    """A box plot of each sequence's gain in the learned state, for the fits that have one (Khajah et al., figure 4)."""
     log = _read_for(fits, log)
-    tracing = {name: fit for name, fit in _named(fits).items() if "mastery" in fit.scorer.trace_answers(log)}
+    tracing = {name: fit for name, fit in _named(fits).items() if "learned" in fit.model.columns}
     if not tracing:
         raise ValueError("none of these fits has a mastery to learn; BKT and KTIRT do")
-    ax = axis(ax, "Mastery at the last answer less that at the first", "Model")
+    ax = axis(ax, "Chance of the learned state at the last answer less that at the first", "Model")
     ax.boxplot(
         [diagnostics.estimated_learning(fit, log).to_numpy() for fit in tracing.values()],
         positions=range(len(tracing)),

@@ -5,17 +5,31 @@ import json
 import os
 import zipfile
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from eigm.data.write.replacing import replacing
 from eigm.errors import DataError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 HEADER = "eigm"
 STRAY = "allow_pickle"  # files saved under NumPy 2.1 hold this array, which is no part of them
 MOST_BYTES = 16 << 30
+
+
+class Saved(NamedTuple):
+    version: int
+    kind: str
+    content: Any  # JSON
+    arrays: dict[str, np.ndarray]
+
+
+def check_version(version: int, what: object) -> None:
+    if version > FORMAT_VERSION:
+        raise DataError(
+            f"{what} was saved by a newer eigm (format {version}; this one reads up to {FORMAT_VERSION}): upgrade eigm"
+        )
 
 
 def digest(content: Any, arrays: Mapping[str, np.ndarray]) -> str:
@@ -36,8 +50,7 @@ def write(path: str | os.PathLike[str], kind: str, content: Any, arrays: Mapping
         np.savez(stream, **entries)
 
 
-def read(path: str | os.PathLike[str]) -> tuple[str, Any, dict[str, np.ndarray]]:
-    """A saved file's kind, JSON content and arrays."""
+def read(path: str | os.PathLike[str]) -> Saved:
     try:
         stream = open(path, "rb")  # noqa: SIM115 - closed below, where other errors mean damage
     except OSError as error:
@@ -47,16 +60,12 @@ def read(path: str | os.PathLike[str]) -> tuple[str, Any, dict[str, np.ndarray]]
             if sum(entry.file_size for entry in archive.infolist()) > MOST_BYTES:
                 raise DataError(f"{path} unpacks to more than the limit of {MOST_BYTES >> 30} GiB")
             header = json.loads(_array(archive, HEADER).tobytes())
-            if header["version"] > FORMAT_VERSION:
-                raise DataError(
-                    f"{path} was saved by a newer eigm (format {header['version']}; this one reads up to "
-                    f"{FORMAT_VERSION}): upgrade eigm"
-                )
+            check_version(header["version"], path)
             names = {name.removesuffix(".npy") for name in archive.namelist()} - {HEADER, STRAY}
             arrays = {name: _array(archive, name) for name in names}
             if digest(header["content"], arrays) != header["digest"]:
                 raise DataError(f"{path} is damaged: its contents do not match their checksum")
-            return header["kind"], header["content"], arrays
+            return Saved(header["version"], header["kind"], header["content"], arrays)
     except DataError:
         raise
     except Exception as error:  # a broken archive fails in many ways, all of which mean the same to a user

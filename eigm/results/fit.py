@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,8 +18,11 @@ from eigm.data.responses import Responses
 from eigm.errors import BoundaryWarning, ConvergenceWarning
 from eigm.inference.devices.choice import computing_on
 from eigm.results import saving
+from eigm.results.listed_items import listed_bank
+from eigm.results.skills import skills_in
 from eigm.results.summary import Summary, headline, summarise
 from eigm.results.tracker import Tracker
+from eigm.scoring.follower import Follower
 from eigm.scoring.scorer import Scorer
 
 
@@ -29,7 +32,7 @@ class Fit(Estimates):
 
     Attributes:
         model: The settings that were fitted.
-        method: "map", "ml", "em", "nuts" or "slice".
+        method: "map", "ml", "em", "nuts" or "slice"; or "prior" under `Model.tracker`.
         log_likelihood: Of the training answers, with learners' effects integrated out.
         record: Counts of the training log, and the solver's or sampler's own figures.
     """
@@ -65,7 +68,10 @@ class Fit(Estimates):
 
     def predict(self, log: Source, history: Source | None = None, *, device: Any = None) -> pd.Series:
         """Each answer's probability of being right, given only the learner's earlier answers."""
-        return self.trace(log, history, device=device)["p_correct"]
+        log = self.scorer.with_history(log, history)
+        with computing_on(device):
+            p = self.scorer.trace_answers(log, only=("p_correct",))["p_correct"]
+        return pd.Series(p[log.answer_of_row], log.index, name="p_correct", copy=False)
 
     def learners(self, log: Source, history: Source | None = None) -> pd.DataFrame:
         """One row a learner: the number of answers, their mean outcome, and the state after the last.
@@ -77,7 +83,7 @@ class Fit(Estimates):
         answered = ~np.isnan(log.correct)
         table = pd.DataFrame({"answers": log.learner.counts(answered).astype(int)})
         table["correct"] = log.learner.counts(np.where(answered, log.correct, 0)) / table["answers"]
-        kept = {name: by for name, by in self.model.columns.items() if by != "answer"}
+        kept = {name: by for name, by in self.scorer.step.columns.items() if by != "answer"}
         state, by_skill = (
             pd.DataFrame({name: traced[name] for name in kept}),
             [n for n in kept if kept[n] == "skill"],
@@ -95,9 +101,31 @@ class Fit(Estimates):
         table = table if more is None else table.assign(**more)
         return table.set_axis(log.learner.names.rename("learner"))[log.learner.counts(log.reported) > 0]
 
-    def tracker(self, history: Source | None = None, *, learn_items: bool = False) -> Tracker:
-        """A tracker that takes one answer at a time, starting from `history` if there is one."""
-        return Tracker(self, history, learn_items=learn_items)
+    def skills(self, log: Source, history: Source | None = None) -> pd.DataFrame:
+        """One row for each learner and skill: the number of answers, and the proficiency after the first and last.
+
+        A model with mastery adds the last `mastery`, and a `status` of "learning", "mastered" or "stuck".
+        """
+        return skills_in(Follower(self, False), self.scorer.as_fitted(self.scorer.with_history(log, history)))
+
+    def tracker(
+        self,
+        history: Source | None = None,
+        *,
+        items: Any = None,
+        learn_items: bool = False,
+        store: Any = None,
+    ) -> Tracker:
+        """A tracker that takes one answer at a time.
+
+        Args:
+            history: Earlier answers to start from. Those of learners whom the store knows are passed over.
+            items: A table of items that the log may have lacked, with their `skill` and any known `difficulty`.
+            learn_items: Whether answers move their items' difficulties too.
+            store: A SQLAlchemy URL, or a SQLite file's path, where answers and states are kept and shared.
+        """
+        fit = self if items is None else replace(self, bank=self.bank.extended(listed_bank(items)))
+        return Tracker(fit, history, learn_items=learn_items, store=store)
 
     def to_arviz(
         self, log: Source | None = None, *, log_likelihood: bool = False, predictive: bool = False

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from eigm.contract.bank import Bank, Uses
 from eigm.contract.estimates import Estimates
 from eigm.contract.rows import Context
 from eigm.contract.settings import decode_setting, encode_setting
@@ -25,8 +26,10 @@ def to_saved(fit: Estimates) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "log_likelihood": fit.log_likelihood,
         "record": dict(fit.record),
         "warnings": dict(fit.warnings),
+        "bank": {"items": fit.bank.items.tolist(), "skills": fit.bank.skills.tolist()},
     }
     groups = {"draws": fit.draws, "constants": fit.context.constants, "extras": fit.extras}
+    groups["bank"] = fit.bank.uses._asdict() | {"typical": fit.bank.typical}
     groups |= {f"table {dim}": table for dim, table in fit.tables.items()}
     content["arrays"] = {group: list(members) for group, members in groups.items()}
     arrays = {
@@ -42,9 +45,13 @@ def from_saved(model_class: Any, content: Mapping[str, Any], arrays: Mapping[str
     labels = {dim: pd.Index(names) for dim, names in content["labels"].items()}
     context = Context(labels, groups.pop("constants"), content["facts"])
     draws, extras = groups.pop("draws"), groups.pop("extras")
+    bank = Bank()
+    if own := groups.pop("bank", None):
+        items, skills = (pd.Index(content["bank"][name], dtype="str") for name in ("items", "skills"))
+        bank = Bank(items, skills, Uses(*(own[name] for name in Uses._fields)), own["typical"])
     tables = {group.removeprefix("table "): table for group, table in groups.items()}
     figures = content["log_likelihood"], content["record"], content["warnings"]
-    return Estimates(model, content["method"], context, draws, tables, *figures, extras)
+    return Estimates(model, content["method"], context, draws, tables, *figures, extras, bank=bank)
 
 
 def write(

@@ -19,6 +19,8 @@ class Summary(str):
 
 def headline(fit: Estimates) -> str:
     record = fit.record
+    if not record["answers"]:
+        return f"{fit.model!r} from its fixed values and priors, with no log\nparams: population"
     lines = [
         f"{fit.model!r} fitted by {fit.method} to {record['answers']:,} answers of {record['learners']:,} learners",
         f"log-likelihood {fit.log_likelihood:.2f}, {'converged' if fit.converged else 'NOT converged'}",

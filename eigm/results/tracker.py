@@ -6,47 +6,34 @@ import json
 import math
 import os
 import threading
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import cached_property, lru_cache
-from operator import itemgetter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
-from weakref import WeakKeyDictionary
 
-import jax
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
 from eigm.contract.estimates import Estimates
-from eigm.contract.protocols import LearnsItems
-from eigm.contract.rows import Context, encode, labels_in
-from eigm.data.lanes import Lanes
-from eigm.data.read.options import Options
-from eigm.data.read.pipeline import Source, read_with
-from eigm.data.responses import Responses
-from eigm.data.roles import KEYS
-from eigm.errors import DataError, warn_of_data
-from eigm.inference.devices.work import under_own_settings
-from eigm.results import archive, saving
-from eigm.results.candidates import candidate_table
-from eigm.scoring.arrival import waves
-from eigm.scoring.keywords import LEAST_WIDTH, Answer, Keywords, learner_of, outcome_of, width_for
-from eigm.scoring.live_step import NOT_FINITE, Advance, Step
-from eigm.scoring.scorer import Scorer
-from eigm.scoring.slots import Layout
-from eigm.scoring.store import SHARED, Store, key_for
-from eigm.scoring.tracing import cells_of
+from eigm.contract.rows import labels_in
+from eigm.contract.step import MASTERED
+from eigm.data.read.pipeline import Source
+from eigm.data.responses import Responses, pair_codes
+from eigm.errors import DataError, OtherFitError, counted
+from eigm.results import archive, format_one, journal, recommending, saving
+from eigm.results.batch_input import answer_ids, read_batch
+from eigm.results.skills import learners_in, standing
+from eigm.scoring.follower import Follower
+from eigm.scoring.keywords import label_of, learner_of, outcome_of
+from eigm.scoring.store import SHARED, Store, Taken, key_for
 
 NOT_GIVEN: Any = object()
-MOST_REMEMBERED = 1 << 14  # answers that are kept ready, for each set of keywords
-MOST_SPELLINGS = 64
-
-_STEPS: WeakKeyDictionary[Estimates, dict[tuple[bool, int], Step]] = WeakKeyDictionary()
+LISTED_AT_ONCE = 2000  # learners
 
 
 class Tracker:
-    """Learners' states under one fit, moved by each answer as it arrives. `Fit.tracker` makes one.
+    """Learners' states under one fit, moved by each answer as it arrives. `Fit.tracker` and `Model.tracker` make one.
 
     Its numbers are those of `Fit.trace`. Any method may be called from any thread, and a call that raises
     changes nothing. Keywords are a row's columns, such as `item=`, `skill=`, `difficulty=` and `time=`.
@@ -56,301 +43,312 @@ class Tracker:
         learn_items: Whether answers move their items' difficulties too.
     """
 
-    @under_own_settings
-    def __init__(self, fit: Estimates, history: Source | None = None, *, learn_items: bool = False) -> None:
-        model, self._context = fit.model, fit.context
-        if learn_items:
-            if not isinstance(model, LearnsItems):
-                raise ValueError(
-                    f"learn_items=True needs a model that rates items, and {type(model).__name__} does not"
-                )
-            model = model.learning_items()
-            self._context = Context({"item": pd.Index([], dtype="str")}).merged(fit.context)
+    def __init__(
+        self, fit: Estimates, history: Source | None = None, *, learn_items: bool = False, store: Any = None
+    ) -> None:
         self.fit: Any = fit
-        self._scorer, self.learn_items = Scorer(fit), bool(learn_items)
-        self._model, self._inputs = model.structure, model.inputs(fit.context)
-        self._keywords = Keywords(
-            self._inputs, self._context, model.slots, self._scorer.dated, self._scorer.reading
-        )
-        if learn_items:  # new items are what it is for
-            self._keywords.unwarned.discard("item")
-        # One answer is too little work to send to an accelerator.
-        self._given = jax.device_put(self._scorer.on_device, jax.local_devices(backend="cpu")[0])
-        self._steps = _STEPS.setdefault(fit, {})  # a fit's trackers share their code
-        self._layout = self._step(LEAST_WIDTH).layout
-        self._columns = self._layout.columns
-        self._store = Store(self._layout.sizes)
-        self._owners = self._store.owners
-        self._items = self._owners[SHARED] if learn_items else None
-        self._readers: dict[tuple[str, ...], Any] = {}
-        self._lock = threading.Lock()
-        # This compiles the step, so that the first learner does not wait for it.
-        self._unknown = self._prepared(math.nan, self._keywords.read({}, complete=False), checked=False)(
-            {}, {}
-        )
+        self.learn_items = bool(learn_items)
+        follower = self._follower = Follower(fit, self.learn_items)
+        self._scorer, self._layout = follower.scorer, follower.layout
+        self._unknown = follower.unanswered()  # this compiles the step, so that no learner waits for it
+        self._memory, self._database, self._lock = Store(follower.sizes), None, threading.Lock()
+        self._keeper = journal.Keeper(fit)
+        if store is not None:
+            from eigm.scoring.database import Database  # SQLAlchemy is slow to import
+
+            maker = archive.digest([self._fit_digest, self.learn_items, archive.FORMAT_VERSION], {})
+            # With no log, what was learned of the items depends on the settings alone, and outlives a longer bank.
+            items = self._fit_digest if fit.record["answers"] else archive.digest(repr(fit.model), {})
+            self._database = Database(store, maker, items, follower.sizes, follower.replay)
+            self._lock = self._database.lock
         if history is not None:
-            self.update(history)
+            self._begin_with(history)
+
+    @contextmanager
+    def _holding(
+        self, learners: Sequence[str], keys: Collection[str] | None = None, writing: bool = False
+    ) -> Iterator[Store]:
+        with self._lock:
+            if self._database is None:
+                yield self._memory
+            else:
+                with self._database.holding(learners, keys, writing=writing) as store:
+                    yield store
+
+    # Answers.
 
     def predict(self, learner: Any, **columns: Any) -> float:
         """The probability that the learner's next answer is right."""
-        return self._take(learner, math.nan, columns)["p_correct"]
+        return self._take(learner, math.nan, None, columns)["p_correct"]
 
-    def update(self, learner: Any, correct: Any = NOT_GIVEN, **columns: Any) -> Any:
-        """Take one answer, and return its trace row as a dict.
+    def update(self, learner: Any, correct: Any = NOT_GIVEN, *, answer_id: Any = None, **columns: Any) -> Any:
+        """Take one answer, and return its trace row as a dict. An `answer_id` counts once for each learner.
 
         Or take a batch, all of it or none, and return its trace as a DataFrame. A batch is a log in place of
         `learner`, a list of mappings, or lists in place of `correct` and of any other argument.
         """
         if type(correct) in (int, float, bool):
-            return self._take(learner, correct, columns)
+            return self._take(learner, correct, answer_id, columns)
         if correct is NOT_GIVEN:
-            if columns or (isinstance(learner, str) and not os.path.exists(learner)):
+            if columns or answer_id is not None or (isinstance(learner, str) and not os.path.exists(learner)):
                 raise TypeError("update() needs correct=, the answer's outcome, or a log that exists")
-            return self._update_batch(learner)
-        if is_list_like(correct):
-            given = {"learner": learner, "correct": correct, **columns}
-            lists = {name: list(each) for name, each in given.items() if is_list_like(each)}  # by position
-            if len(set(map(len, lists.values()))) > 1:
-                raise DataError(
-                    "the lengths differ: " + ", ".join(f"{n} {len(each)}" for n, each in lists.items())
-                )
-            return self._update_batch(pd.DataFrame(given | lists), of_keywords=True)
-        return self._take(learner, outcome_of(correct), columns)
+            return self._update_batch(read_batch(self._follower, learner))
+        if not is_list_like(correct):
+            return self._take(learner, outcome_of(correct), answer_id, columns)
+        if answer_id is not None and not is_list_like(answer_id):
+            raise DataError("with a list of outcomes, answer_id= is a list too, with an id for each")
+        given = {"learner": learner, "correct": correct, "answer_id": answer_id, **columns}
+        lists = {name: list(each) for name, each in given.items() if is_list_like(each)}  # by position
+        if len(set(map(len, lists.values()))) > 1:
+            raise DataError(
+                "the lengths differ: " + ", ".join(f"{n} {len(each)}" for n, each in lists.items())
+            )
+        return self._update_batch(read_batch(self._follower, given | lists))
 
-    def recommend(self, learner: Any, candidates: Any, target: float = 0.75, **columns: Any) -> pd.DataFrame:
-        """The candidates with their `p_correct`, those nearest to `target` first.
+    def _take(
+        self, learner: Any, correct: float, answer_id: Any, columns: dict[str, Any]
+    ) -> dict[str, float]:
+        ready = self._follower.ready(correct, columns)
+        # A learner who is known by this very text needs no tidying.
+        if not (type(learner) is str and learner and learner in self._memory.owners):
+            learner = learner_of(learner)
+        answer_id = "" if answer_id is None else label_of("answer_id", answer_id)
+        if self._database is None:
+            with self._lock:
+                return self._follower.take(self._memory, learner, ready, answer_id)
+        answered, of_id = not math.isnan(ready.y), key_for("answer", answer_id)
+        with self._holding([learner], [*ready.keys, of_id], writing=answered) as store:
+            if answered and of_id not in store.owners.get(learner, ()):
+                kept = self._keeper.kept({**self._follower.keywords.by_role(columns), **ready.columns})
+                store.record([Taken(learner, ready.y, answer_id, kept)])
+            return self._follower.take(store, learner, ready, answer_id)
 
-        `candidates` is a table or a list of mappings with the columns that `predict` takes, a mapping from
-        items to difficulties, or a list of items (of skills, for a model that reads no item). Keywords apply
-        to all of them.
+    def _begin_with(self, history: Source) -> None:
+        if (log := read_batch(self._follower, history)) is None:
+            return
+        if self._database is None:
+            self._update_batch(log)
+            return
+        # Were it taken again at each start, it would bring back the learners who have been forgotten since.
+        mark = archive.digest(
+            log.learner.names.tolist(), {"learner": log.learner.codes, "correct": log.correct}
+        )
+        with self._lock:
+            is_new = not self._database.has_mark(mark)
+        if is_new:
+            self._update_batch(log, is_history=True)
+            with self._lock:
+                self._database.put_mark(mark)
+
+    def _update_batch(self, log: Responses | None, is_history: bool = False) -> pd.DataFrame:
+        columns = list(self._layout.columns)
+        if log is None:
+            return pd.DataFrame(columns=columns, dtype=float)
+        ids = answer_ids(log, warn=self._database is not None and not is_history)
+        names, learners, texts = log.learner.names.tolist(), log.learner.text(), ids.text().to_numpy(object)
+        has_id, shown = (texts != "") & ~np.isnan(log.correct), np.zeros((log.size, len(columns)))
+        with_id = learners[has_id].tolist(), texts[has_id].tolist()
+        repeated = np.zeros(log.size, bool)
+        repeated[has_id] = pd.Series(pair_codes(log.learner.codes, ids.codes)[has_id]).duplicated()
+        with self._holding(names, writing=True) as store:
+            repeated[has_id] |= store.table("answer", *with_id)[1:, 0] > 0
+            # A learner whom the tracker knows has had their history, such as the one that `split` attaches.
+            known = np.array([name in store.owners for name in names])[log.learner.codes]
+            new = ~repeated & ~(known & (is_history | ~log.reported))
+            if new.any():
+                shown[new] = self._follower.run(store, taken := log.select(new))
+                first, rows = new & has_id, np.c_[np.ones(log.size), shown]
+                store.put_rows("answer", learners[first].tolist(), texts[first].tolist(), rows[first])
+                store.record(journal.taken_from(taken, texts[new], self._keeper))
+            shown[has_id] = store.table("answer", *with_id)[1:, 1:]
+        return pd.DataFrame(shown[log.answer_of_row], log.index, columns)
+
+    # Decisions.
+
+    def recommend(
+        self,
+        learner: Any,
+        candidates: Any,
+        target: float = 0.75,
+        *,
+        goal: str = "target",
+        exclude_seen: bool = False,
+        seed: int | None = 0,
+        **columns: Any,
+    ) -> pd.DataFrame:
+        """The candidates with their `p_correct`, the best for the goal first.
+
+        Args:
+            candidates: A table or a list of mappings with the columns that `predict` takes, a mapping from items
+                to difficulties, or a list of items or of skills. Other keywords apply to all of them.
+            goal: "target" puts first the chances nearest to `target`. "information" adds and ranks by the expected
+                rise in the ability's precision. "learning" leaves out mastered skills, and adds and ranks by the
+                expected `gain` in proficiency.
+            exclude_seen: Whether to leave out the items that the learner has answered.
+            seed: Sets the random order of ties.
         """
-        if not 0 <= target <= 1:
-            raise ValueError(f"target is a probability, from 0 to 1, not {target!r}")
-        # A slot alone may go unused.
-        reads_items = any(each.column == "item" for each in self._inputs.values())
-        by_skill = "skill" in self._keywords.columns and "skill" not in columns and not reads_items
-        table = candidate_table(candidates, "skill" if by_skill else "item")
-        if len(table) == 0:
-            return table.assign(p_correct=np.zeros(0))
-        asked = table.rename(columns=str).assign(**columns)
-        spelling = self._keywords.spelling(tuple(asked.columns))
-        asked = asked[list(spelling.values())].set_axis(list(spelling), axis=1)
-        asked = asked.assign(learner=learner_of(learner), correct=math.nan)
-        log = read_with(asked, Options({"learner": "learner", "correct": "correct"}, as_given=True))
-        for column, message in self._scorer.mismatches_in(log).items():
-            self._keywords.warn_once(column, message)
-        p = self._run(log)["p_correct"].to_numpy()
-        return table.assign(p_correct=p).take(np.argsort(np.abs(p - target), kind="stable"))
+        recommending.check_goal(self._follower, goal, target)
+        learner = learner_of(learner)
+        table, log = recommending.read_candidates(self._follower, learner, candidates, columns)
+        if log is None:
+            return table.assign(**dict.fromkeys(["p_correct", recommending.GOALS[goal]], np.zeros(0)))
+        if exclude_seen and log.item is None:
+            raise DataError("exclude_seen=True needs candidates that name their items")
+        with self._holding([learner]) as store:
+            scores = recommending.scores(self._follower, store, log, goal)
+            answers = int(store.table("learner", [learner], [""])[1, 0])
+            seen, skills = store.of("seen", learner) if exclude_seen else {}, store.of("skill", learner)
+        keep = ~labels_in(log, "item").text().isin(list(seen))
+        if goal == "learning":
+            passed = [s for s, slot in skills.items() if self._shown(slot).get("mastery", 0) >= MASTERED]
+            keep &= ~log.skill_or_blank.text().isin(passed)
+        cost = np.abs(scores["p_correct"] - target) if goal == "target" else -scores[recommending.GOALS[goal]]
+        order = recommending.ranking(cost[log.answer_of_row], seed, learner, answers)
+        scores = {name: column[log.answer_of_row] for name, column in scores.items()}
+        return table.assign(**scores).take(order[keep[log.answer_of_row][order]])
+
+    def skills(self, learner: Any, **columns: Any) -> pd.DataFrame:
+        """A learner's rows of `Fit.skills`, indexed by skill, with the fit's skills that they have not yet met.
+
+        Keywords, such as `time=`, are for the proficiency in those.
+        """
+        learner = learner_of(learner)
+        columns = {name: self._follower.keywords.number(name, each) for name, each in columns.items()}
+        with self._holding([learner]) as store:
+            skills = list(dict.fromkeys([*self.fit.bank.skills.tolist(), *store.of("skill", learner)]))
+            table = standing(self._follower, store, [learner] * len(skills), skills, **columns)
+        return table.drop(columns="learner").set_index("skill")
+
+    def learners(self) -> pd.DataFrame:
+        """One row for each learner who has answered, as in `Fit.learners`."""
+        parts, everyone = [], self._everyone()
+        for first in range(0, len(everyone) or 1, LISTED_AT_ONCE):
+            with self._holding(some := everyone[first : first + LISTED_AT_ONCE]) as store:
+                parts.append(
+                    learners_in(self._follower, store, [name for name in some if name in store.owners])
+                )
+        return pd.concat(parts)
+
+    def items(self) -> pd.DataFrame:
+        """The items as they stand: the fit's, and with `learn_items` what answers have made of them since."""
+        bank, fitted = self.fit.bank.table, self.fit.params.get("items")
+        if not self.learn_items:
+            if fitted is None and bank.empty:
+                raise ValueError("this fit has no items; to learn them, use tracker(learn_items=True)")
+            return bank.copy() if fitted is None else fitted
+        with self._holding([]) as store:
+            owners, labels = store.names("bank", [SHARED])
+            state = self._layout.unpack("bank", store.table("bank", owners, labels)[1:])
+        index = pd.Index(labels, dtype="str", name="item")
+        learned = pd.DataFrame({name: state[name].mean(axis=1) for name in ("difficulty", "answers")}, index)
+        known = [table.filter(learned.columns) for table in (bank, fitted) if table is not None]
+        both = pd.concat([*known, learned.drop(index="", errors="ignore")])
+        return both.groupby(level="item", sort=False).last()[learned.columns]
+
+    def log(self) -> pd.DataFrame:
+        """The store's answers as they arrived, with their keywords, for the next fit."""
+        if self._database is None:
+            raise ValueError("only a tracker with store= keeps its answers")
+        with self._lock:
+            answers = self._database.answers()
+        return journal.as_log(answers)
+
+    # Keeping state.
 
     def state(self, learner: Any) -> dict[str, Any]:
         """What is known of a learner, as plain JSON values that `restore` takes back.
 
-        It holds `answers`, and where the model has them `ability`, `ability_sd` and `mastery` by skill, each
-        as the last answer that bore on it left it. The other entries are for `restore`.
+        It holds `answers`, and where the model has them `ability`, `ability_sd` and, by skill, `proficiency`,
+        `mastery` and `learned`, each as the last answer that bore on it left it. The rest is for `restore`.
         """
         learner = learner_of(learner)
-        with self._lock:
-            own, skills = (
-                self._store.of("learner", learner).get("", np.zeros(1)),
-                self._store.of("skill", learner),
-            )
-            kept = self._store.to_text(learner)
-        last = self._shown(own) if own[0] else self._unknown
-        state: dict[str, Any] = {"learner": learner, "answers": int(own[0])}
-        for name, by in self._model.columns.items():
+        with self._holding([learner]) as store:
+            own, skills = store.of("learner", learner).get(""), store.of("skill", learner)
+            kept = store.to_text(learner)
+        last = self._unknown if own is None else self._shown(own)
+        state: dict[str, Any] = {"learner": learner, "answers": 0 if own is None else int(own[0])}
+        for name, by in self._follower.stepping.step.columns.items():
             if by == "skill" and name not in ("ability", "ability_sd"):  # those are always one number
                 state[name] = {skill: self._shown(slot)[name] for skill, slot in skills.items()}
             elif by != "answer" and math.isfinite(last[name]):
                 state[name] = last[name]
-        return state | {"fit": self._fit_digest, "slots": kept, "checksum": archive.digest(kept, {})}
+        marks = {"format": archive.FORMAT_VERSION, "fit": self._fit_digest}
+        return state | marks | {"slots": kept, "checksum": archive.digest(kept, {})}
 
     def restore(self, state: Mapping[str, Any] | str | bytes) -> None:
         """Put a learner back as `state` returned them, from that mapping or its JSON text."""
         try:
             given = json.loads(state) if isinstance(state, str | bytes) else state
-            learner, kept = learner_of(given["learner"]), given["slots"]
-            if given["fit"] != self._fit_digest:
-                raise DataError(
+            learner, kept, version = learner_of(given["learner"]), given["slots"], given.get("format", 1)
+            archive.check_version(version, f"the state of {learner!r}")
+            if given["fit"] != (
+                self._fit_digest if version > 1 else self.fit.context.facts.get(format_one.DIGEST)
+            ):
+                raise OtherFitError(
                     f"the state of {learner!r} was made under another fit; "
                     "move to this one by passing their answers to fit.tracker(history)"
                 )
             if archive.digest(kept, {}) != given["checksum"]:
                 raise DataError(f"the state of {learner!r} is damaged: it does not match its checksum")
+            if self._database is not None:
+                raise DataError(
+                    "a store needs the answers behind a state, for later fits; pass those to update"
+                )
+            store = self._empty_store(version)
+            store.put_text(learner, kept)
+            kept = self._upgraded(store, version).to_text(learner)
             with self._lock:
-                self._store.put_text(learner, kept)
+                self._memory.put_text(learner, kept)
         except DataError:
             raise
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise DataError("this is damaged, or is not what Tracker.state returned") from error
 
     def forget(self, learner: Any) -> None:
-        """Drop a learner's state. What their answers taught about items stays."""
+        """Drop a learner's state, and from a store their answers. What those taught about items stays."""
         with self._lock:
-            self._store.put_text(learner_of(learner), {})
-
-    def items(self) -> pd.DataFrame:
-        """The items as they stand: the fit's, and with `learn_items` what answers have made of them since."""
-        fitted = self.fit.params.get("items")
-        if not self.learn_items:
-            if fitted is None:
-                raise ValueError(
-                    "this fit has no items; for a model that rates them, use tracker(learn_items=True)"
-                )
-            return fitted
-        with self._lock:
-            slots = self._store.of("item", SHARED)
-        vectors = np.reshape(list(slots.values()), (len(slots), self._store.sizes["item"]))
-        state = self._layout.unpack("item", vectors)
-        index = pd.Index(list(slots), dtype="str", name="item")
-        names = sorted(state, key=lambda name: name != "difficulty")
-        learned = pd.DataFrame({name: state[name].mean(axis=1) for name in names}, index)
-        if fitted is None:
-            return learned
-        both = pd.concat([fitted[learned.columns], learned])
-        return both.groupby(level="item", sort=False).last()
+            (self._memory if self._database is None else self._database).forget(learner_of(learner))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the tracker and its fit for `eigm.load`. A file is replaced only once the new one is whole."""
-        with self._lock:
-            listing = self._store.listing()
-        names, slots = self._store.to_saved(listing)
+        """Write the states and the fit for `eigm.load`. A file is replaced only once the new one is whole."""
+        with self._holding([] if self._database is None else self._everyone(), writing=True) as store:
+            listing = store.listing()
+        names, slots = store.to_saved(listing)
         fit, arrays = saving.to_saved(self.fit)
         content = {"fit": fit, "learn_items": self.learn_items, "names": names}
         saving.write(path, "tracker", self.fit.model, content, arrays | slots)
 
     @classmethod
-    def from_saved(
-        cls, fit: Estimates, content: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
-    ) -> Tracker:
-        tracker = cls(fit, learn_items=content["learn_items"])
-        tracker._store.put_saved(content["names"], arrays)
+    def from_saved(cls, fit: Estimates, saved: archive.Saved) -> Tracker:
+        tracker = cls(fit, learn_items=saved.content["learn_items"])
+        store = tracker._empty_store(saved.version)
+        store.put_saved(saved.content["names"], saved.arrays)
+        tracker._memory = tracker._upgraded(store, saved.version)
         return tracker
 
     def __contains__(self, learner: Any) -> bool:
         """Whether the learner has answered."""
-        return learner_of(learner) in self._owners
+        with self._lock:
+            return learner_of(learner) in (self._memory if self._database is None else self._database)
 
     def __repr__(self) -> str:
-        count = len(self._owners) - 1  # less the shared one
-        return f"Tracker of {count:,} learner{'s' * (count != 1)} under {self.fit.model!r}"
+        with self._lock:
+            count = len(self._memory if self._database is None else self._database)
+        return f"Tracker of {counted(count, 'learner')} under {self.fit.model!r}"
+
+    def _everyone(self) -> list[str]:
+        with self._lock:
+            return (self._memory if self._database is None else self._database).learners()
+
+    def _empty_store(self, version: int) -> Store:
+        return Store(self._follower.sizes) if version > 1 else format_one.empty_store(self._follower)
+
+    def _upgraded(self, store: Store, version: int) -> Store:
+        return store if version > 1 else format_one.upgraded_store(self._follower, store)
 
     @cached_property
     def _fit_digest(self) -> str:
         return archive.digest(*saving.to_saved(self.fit))
 
-    @under_own_settings
-    def _step(self, width: int) -> Step:
-        if (key := (self.learn_items, width)) not in self._steps:
-            self._steps[key] = Step(Layout.of(self._model, self._inputs, self._given, width), self._given)
-        return self._steps[key]
-
     def _shown(self, slot: np.ndarray) -> dict[str, float]:
-        return dict(zip(self._columns, slot[1 : 1 + len(self._columns)].tolist(), strict=True))
-
-    def _take(self, learner: Any, correct: float, columns: dict[str, Any]) -> dict[str, float]:
-        """One answer. Each call and look-up here is a measurable share of its cost."""
-        try:
-            ready, pick = self._readers[tuple(columns)]
-            advance = ready(correct, *pick(columns))
-        except (KeyError, TypeError):  # new keywords, or a value that cannot be remembered
-            ready, pick = self._reader(tuple(columns))
-            advance = ready.__wrapped__(correct, *pick(columns))
-        with self._lock:
-            # A learner who is known by this very text needs no tidying.
-            known = type(learner) is str and learner and self._owners.get(learner)
-            own = known or self._owners.get(learner := learner_of(learner), {})
-            row = advance(own, own if self._items is None else self._items)
-            if own and not known:
-                self._owners[learner] = own
-        return row
-
-    def _reader(self, keywords: tuple[str, ...]) -> tuple[Any, Callable[[dict[str, Any]], tuple[Any, ...]]]:
-        """What makes an answer ready from its outcome and the values that the model reads, and what picks those."""
-        spelling = self._keywords.spelling(keywords)
-        names = list(spelling.values())
-
-        @lru_cache(MOST_REMEMBERED, typed=True)
-        def ready(correct: float, *values: Any) -> Advance:
-            y, answer = outcome_of(correct), self._keywords.read(dict(zip(spelling, values, strict=False)))
-            return self._prepared(y, answer)
-
-        if len(self._readers) >= MOST_SPELLINGS:
-            self._readers.clear()
-        # Given one name, `itemgetter` would return no tuple.
-        pick = itemgetter(*names, *names[: len(names) == 1]) if names else lambda _: ()
-        self._readers[keywords] = ready, pick
-        return ready, pick
-
-    def _prepared(self, y: float, answer: Answer, checked: bool = True) -> Advance:
-        keys = {kind: [key_for(kind, label) for label in labels] for kind, labels in answer.labels.items()}
-        step = self._steps.get((self.learn_items, answer.width)) or self._step(answer.width)
-        return step.prepare([y, *answer.inputs], keys, checked)
-
-    def _update_batch(self, source: Any, of_keywords: bool = False) -> pd.DataFrame:
-        if isinstance(source, Mapping) and "correct" in source:
-            source = pd.DataFrame(source if is_list_like(source["correct"]) else [source])
-            of_keywords = True
-        if isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
-            source = pd.DataFrame(source)
-            of_keywords = "correct" in source
-        if isinstance(source, pd.DataFrame) and len(source) == 0:
-            return pd.DataFrame(columns=self._columns, dtype=float)
-        options = Options(fitted=self._scorer.reading)
-        # Each entry is what a single call would take, unless an order says that some are one answer.
-        if of_keywords:
-            named = {role: role for role in KEYS if role in source}
-            options = replace(
-                options, named=named, is_converted=True, as_given="order" not in source, scale="logit"
-            )
-        log = read_with(source, options)
-        for column, message in self._scorer.mismatches_in(log).items():
-            if not (self.learn_items and column == "item"):
-                warn_of_data(message)
-        if not log.reported.all():  # from `split`: a learner whom the tracker knows has had that history
-            known = np.array([name in self for name in log.learner.names.tolist()])
-            log = log.select(log.reported | ~known[log.learner.codes])
-        return self._run(log)
-
-    @under_own_settings
-    def _run(self, log: Responses) -> pd.DataFrame:
-        log = self._scorer.as_fitted(log)
-        inputs, width = encode(log, self._inputs, self._context), LEAST_WIDTH
-        for name, each in self._inputs.items():
-            if each.kind == "components":
-                width = width_for(inputs[name].shape[1])
-                inputs[name] = _widened(inputs[name], width, -1)
-        rows, keys = {}, {}
-        for kind in self._store.sizes:
-            rows[kind], *keys[kind] = _slots_in(log, kind, shared=self.learn_items and kind == "item")
-            rows[kind] = _widened(rows[kind], width, 0) if kind == "component" else rows[kind]
-        lanes = waves(log, rows["item"]) if self.learn_items else Lanes.of(log.lengths)
-        with self._lock:
-            tables = {kind: self._store.table(kind, *named) for kind, named in keys.items()}
-            shown, tables = self._step(width).run(self._given, cells_of(log, inputs, rows), tables, lanes)
-            if not np.isfinite(shown).all():
-                row = log.table.index[log.table_row[~np.isfinite(shown).all(axis=1)].min()]
-                raise DataError(f"row {row}: {NOT_FINITE}")
-            if not np.isnan(log.correct).all():
-                for kind, (owners, labels) in keys.items():
-                    self._store.put_rows(kind, owners, labels, tables[kind][1:])
-        return pd.DataFrame(shown[log.answer_of_row], log.index, list(self._columns))
-
-
-def _widened(codes: np.ndarray, width: int, fill: int) -> np.ndarray:
-    return np.pad(codes, ((0, 0), (0, width - codes.shape[1])), constant_values=fill)
-
-
-def _slots_in(log: Responses, kind: str, shared: bool) -> tuple[np.ndarray, list[str], list[str]]:
-    """The slots of one kind that a log names: each answer's, numbered from 1, and their owners and labels."""
-    learners = log.learner.names.to_numpy(object)
-    if kind == "learner":
-        return log.learner.codes + 1, learners.tolist(), [""] * len(learners)
-    labels = log.skill_or_blank.components() if kind == "component" else labels_in(log, kind)
-    names = labels.names.to_numpy(object)
-    if shared:
-        return labels.codes + 1, [SHARED] * len(names), names.tolist()
-    named = labels.codes >= 0
-    pairs = (log.learner.codes.astype(np.int64) * len(names) + labels.codes.T).T
-    numbers = np.zeros(pairs.shape, np.int32)
-    numbers[named], distinct = pd.factorize(pairs[named])
-    return numbers + named, learners[distinct // len(names)].tolist(), names[distinct % len(names)].tolist()
+        return {name: float(value) for name, value in self._layout.summary(slot).last.items()}

@@ -9,12 +9,14 @@ import jax
 import numpy as np
 import pandas as pd
 
+from eigm.contract import bank
 from eigm.contract.estimates import Estimates
 from eigm.contract.params import Values
 from eigm.contract.protocols import Smooths
-from eigm.contract.rows import encode
+from eigm.contract.rows import Context, Input, encode
 from eigm.contract.step import declared_columns
 from eigm.data.clocks import check_alike, check_one_unit, doubt_about_units
+from eigm.data.labels import Labels
 from eigm.data.lanes import round_up
 from eigm.data.read.local_labels import doubt_about_tables, sources_in
 from eigm.data.read.options import Options
@@ -23,28 +25,55 @@ from eigm.data.responses import Responses
 from eigm.errors import DataError, listed, warn_of_data
 from eigm.inference.devices.work import under_own_settings
 from eigm.scoring import mismatches, tracing
-
-TRACED_DRAWS = 50
+from eigm.scoring.proficiency import with_proficiency
 
 
 class Scorer:
     def __init__(self, estimates: Estimates) -> None:
-        self.model, self.context = estimates.model, estimates.context
+        self.model, self.bank = estimates.model, estimates.bank
         self.draws, self.record = estimates.draws, estimates.record
+        self.context = estimates.context.merged(Context({bank.SKILL: self.bank.skills}))
+        self.step = with_proficiency(self.model.structure)
+        self.own_inputs = self.model.inputs(self.context)
+        self.added: Values = {}  # constants for the step
+
+    @property
+    def inputs(self) -> dict[str, Input]:
+        """What the step reads. With neither a log nor a bank to go by, no label is needed."""
+        optional = () if self.record["answers"] else ("item",) if len(self.bank.skills) else ("item", "skill")
+        own = {
+            name: each._replace(needed=None) if each.column in optional else each
+            for name, each in self.own_inputs.items()
+        }
+        return own | {bank.SKILL: Input("skill", "label")}
+
+    @property
+    def watched(self) -> dict[str, Input]:
+        """The inputs in which a label that the fit never saw is worth a warning."""
+        learned = "item" if "bank" in self.step.slots else None
+        return {
+            n: i
+            for n, i in self.own_inputs.items()
+            if len(self.context.labels.get(n, ())) and i.column != learned
+        }
+
+    def typical_of(self, skill: Labels) -> np.ndarray:
+        """The difficulties of typical items, `[answers, items]`."""
+        return self.bank.typical.mean(axis=0)[skill.codes_in(self.bank.skills)]
 
     def read(self, source: Source, **keywords: Any) -> Responses:
         return read_with(source, replace(Options.of(**keywords), fitted=self.reading, needs_outcomes=False))
 
     @under_own_settings
-    def trace_answers(self, log: Responses, smooth: bool = False) -> dict[str, np.ndarray]:
-        """The trace's columns in the log's own order of answers, history included."""
-        return tracing.by_blocks(partial(self._trace_block, smooth=smooth), self.as_fitted(log))
+    def trace_answers(
+        self, log: Responses, smooth: bool = False, only: tuple[str, ...] = ()
+    ) -> dict[str, np.ndarray]:
+        """The trace's columns, or `only` some, in the log's own order of answers, history included."""
+        return tracing.by_blocks(partial(self._trace_block, smooth=smooth, only=only), self.as_fitted(log))
 
-    def _trace_block(self, log: Responses, smooth: bool) -> dict[str, np.ndarray]:
-        draws, constants = self.on_device
-        rows = encode(log, self.model.inputs(self.context), self.context)
-        traced = tracing.trace(self.model.structure, draws, constants, log, rows)
-        traced = {name: traced[name] for name in declared_columns(self.model, traced)}
+    def _trace_block(self, log: Responses, smooth: bool, only: tuple[str, ...]) -> dict[str, np.ndarray]:
+        traced = tracing.trace(self.step, *self.on_device, log, encode(log, self.inputs, self.context), only)
+        traced = traced if only else {name: traced[name] for name in declared_columns(self.step, traced)}
         return traced | self._smoothed(log) if smooth else traced
 
     @cached_property
@@ -76,7 +105,7 @@ class Scorer:
 
     def mismatches_in(self, log: Responses) -> dict[str, str]:
         """Messages, by their subject, on what in a log is not as it was in the fit's."""
-        found = mismatches.unknown_labels(self.as_fitted(log), self.model.inputs(self.context), self.context)
+        found = mismatches.unknown_labels(self.as_fitted(log), self.watched, self.context)
         if "time" in self.dated and (
             doubt := doubt_about_units(self.reading.get("time"), log.reading.get("time"))
         ):
@@ -92,23 +121,37 @@ class Scorer:
     @cached_property
     def dated(self) -> dict[str, bool]:
         """For the `order` and `time`, if the model reads them, whether they were dates. Their unit depends on it."""
-        columns = {each.column for each in self.model.inputs(self.context).values()}
+        columns = {each.column for each in self.own_inputs.values()}
         return {role: kind for role, kind in self.record["dated"].items() if role in columns}
 
     def as_fitted(self, log: Responses) -> Responses:
-        """The log with the roles that the fit had: items if it had them, and no skills if it had none."""
-        if "item" in self.context.labels and log.item is None and log.difficulty is None:
+        """The log with the roles that the fit had, and with the skills that its items imply."""
+        if len(self.context.labels.get("item", ())) and log.item is None and log.difficulty is None:
             raise DataError("the log has no item column: the model was fitted by item")
         for role, kind in self.dated.items():
             check_alike(role, {"the fit's log": kind, "this log": log.dated.get(role)})
         if "time" in self.dated:
             check_one_unit({"the fit's log": self.reading.get("time"), "this log": log.reading.get("time")})
-        return replace(log, skill=None) if self.context.has_no_skills and log.skill else log
+        if self.context.has_no_skills:
+            return replace(log, skill=None) if log.skill else log
+        return self.bank.with_skills(log, strict=self.needs("skill"))
+
+    def reads(self, column: str) -> bool:
+        return any(each.column == column for each in self.own_inputs.values())
+
+    def needs(self, column: str) -> bool:
+        return any(each.column == column and each.needed for each in self.inputs.values())
+
+    @cached_property
+    def implied_difficulties(self) -> pd.Series:
+        """By item of the bank, its given difficulty if the model reads one and has none of its own, or else NaN."""
+        given = self.bank.table["difficulty"]
+        return given.where(~given.index.isin(self.context.labels.get("item", ())) & self.reads("difficulty"))
 
     def _smoothed(self, log: Responses) -> dict[str, np.ndarray]:
         if not isinstance(self.model, Smooths):
             raise ValueError(f"{type(self.model).__name__} has no smoothed values, so leave out smooth=")
-        draws, constants = jax.device_get(self.on_device)
+        draws, constants = self.values
         count = len(next(iter(draws.values())))
         mean: dict[str, Any] = {}
         for draw in range(count):
@@ -118,12 +161,23 @@ class Scorer:
         return tracing.from_moments(mean, np)
 
     @cached_property
+    def values(self) -> tuple[Values, Values]:
+        """The draws that scoring averages over, padded, and the constants."""
+        kept, typical = bank.scored_draws(max(map(len, self.draws.values()))), self.bank.typical
+        draws = padded_draws(self.draws, kept)
+        skills = np.minimum(np.arange(round_up(typical.shape[1])), typical.shape[1] - 1)
+        draws["typical_difficulty"] = np.broadcast_to(typical, (len(kept), *typical.shape[1:]))[:, skills]
+        new_item = np.array(len(self.context.labels.get("item", ())), np.int32)
+        return draws | self.model.for_scoring(draws), {
+            **self.context.constants,
+            **self.added,
+            "new_item": new_item,
+        }
+
+    @cached_property
     @under_own_settings
     def on_device(self) -> tuple[Values, Values]:
-        """The draws that scoring averages over, thinned evenly and padded, and the constants."""
-        count = max(map(len, self.draws.values()))
-        kept = np.linspace(0, count - 1, min(count, TRACED_DRAWS)).astype(int)
-        return jax.device_put((padded_draws(self.draws, kept), dict(self.context.constants)))
+        return jax.device_put(self.values)
 
 
 def padded_draws(draws: Values, kept: np.ndarray) -> Values:

@@ -1,7 +1,7 @@
 """A model's step on flat vectors, since every array that crosses into compiled code has a price.
 
-A *slot* is what is kept for one learner, or for one of a learner's skills or items. Its vector holds the number
-of its answers, the trace row of the last, and its state under each draw. A new slot is all zeros.
+A *slot* is what is kept for one learner, or for one of a learner's skills or items. Its vector holds a `Summary`
+of its answers, and then its state under each draw. A new slot is all zeros.
 
 An answer's *head* holds its outcome, NaN for a blank, and then the model's inputs.
 """
@@ -38,6 +38,15 @@ class Field(NamedTuple):
     dtype: Any
 
 
+class Summary(NamedTuple):
+    """Views of the start of slots' vectors."""
+
+    answers: Any
+    credit: Any  # the sum of their outcomes
+    first: Row  # the trace row of the first answer
+    last: Row
+
+
 @dataclass(frozen=True)
 class Layout:
     """Where everything lies in the vectors. It holds no numbers, so fits of one structure share their code."""
@@ -67,7 +76,7 @@ class Layout:
                     Field(n, a.shape[kind == "component" :], a.dtype) for n, a in state.get(kind, {}).items()
                 ),
             )
-            for kind in ("learner", *model.slots)
+            for kind in dict.fromkeys(["learner", "skill", *model.slots])
         )
         draws = max(map(len, given[0].values()), default=1)
         return cls(model, kinds, fields, declared_columns(model, traced), draws, width)
@@ -76,9 +85,23 @@ class Layout:
     def sizes(self) -> dict[str, int]:
         """The length of each kind's vector."""
         return {
-            kind: 1 + len(self.columns) + self.draws * sum(math.prod(field.shape) for field in fields)
+            kind: self.state_at + self.draws * sum(math.prod(field.shape) for field in fields)
             for kind, fields in self.fields
         }
+
+    @property
+    def state_at(self) -> int:
+        return 2 + 2 * len(self.columns)
+
+    @property
+    def last_at(self) -> int:
+        return 2 + len(self.columns)
+
+    def summary(self, vectors: Any) -> Summary:
+        first, last = (
+            {n: vectors[..., at + k] for k, n in enumerate(self.columns)} for at in (2, self.last_at)
+        )
+        return Summary(vectors[..., 0], vectors[..., 1], first, last)
 
     @cached_property
     def head(self) -> int:
@@ -98,7 +121,7 @@ class Layout:
 
     def unpack(self, kind: str, vectors: Any) -> dict[str, Any]:
         """The state in `vectors[..., size]`, each array `[..., draws, *shape]`."""
-        state, at = {}, 1 + len(self.columns)
+        state, at = {}, self.state_at
         for name, shape, dtype in dict(self.fields)[kind]:
             end = at + self.draws * math.prod(shape)
             state[name] = vectors[..., at:end].reshape(*vectors.shape[:-1], self.draws, *shape).astype(dtype)
@@ -131,7 +154,9 @@ class Layout:
         after = {}
         for kind, fields in self.fields:
             outer = slots[kind].shape[:-1]
-            parts = [slots[kind][..., :1] + 1, jnp.broadcast_to(shown, (*outer, len(shown)))]
+            count, last = slots[kind][..., :1], jnp.broadcast_to(shown, (*outer, len(shown)))
+            first = jnp.where(count > 0, slots[kind][..., 2 : self.last_at], last)
+            parts = [count + 1, slots[kind][..., 1:2] + head[0], first, last]
             parts += [state[kind][field.name].reshape(*outer, -1) for field in fields]
             after[kind] = jnp.concatenate(parts, axis=-1, dtype=head.dtype)
         return after
@@ -155,16 +180,21 @@ class Layout:
                 state = {name: each.swapaxes(0, 1) for name, each in self.unpack(kind, table).items()}
                 held[kind] = np.tile(used, (self.draws, 1)), state
         # No two learners share an entry by chance, so all of them can own it under one mark.
-        grids = jax.tree.map(lanes.spread, cells | {"learner": np.zeros_like(cells["learner"])})
+        grids = jax.tree.map(lanes.spread, cells | {"learner": np.zeros(len(cells["y"]), np.int32)})
         held, traced = jax.device_get(_scan(self.model, given, grids, held))
         shown = np.column_stack([lanes.collect(traced[name]) for name in self.columns])
         order, after = np.flatnonzero(cells["answered"]), {}
         order = order[np.argsort(lanes.cell[order])]
         for kind, fields in self.fields:
             size, named = len(tables[kind]), cells["slot"][kind].reshape(len(shown), -1)[order]
-            head = tables[kind][:, : 1 + len(self.columns)].copy()
+            head = tables[kind][:, : self.state_at].copy()
+            # Of a slot's several answers, the one that is written last stays.
+            head[named[::-1].copy(), 2 : self.last_at] = shown[order[::-1], None]
+            head[named, self.last_at :] = shown[order, None]
+            begun = tables[kind][:, 0] > 0
+            head[begun, 2 : self.last_at] = tables[kind][begun, 2 : self.last_at]
             head[:, 0] += np.bincount(named.ravel(), minlength=size)
-            head[named, 1:] = shown[order, None]  # of a slot's several answers, the last one's stays
+            head[:, 1] += np.bincount(named.ravel(), np.repeat(cells["y"][order], named.shape[1]), size)
             arrays = [
                 held[kind][1][field.name][:, :size].swapaxes(0, 1).reshape(size, -1) for field in fields
             ]

@@ -5,24 +5,63 @@ from __future__ import annotations
 import base64
 import sys
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 SHARED = ""  # the owner of slots that all learners share; no learner has this name
+SEEN = np.ones(1).tobytes()
 STORED = np.dtype("<f8")
 
 
+class Taken(NamedTuple):
+    """An answer as a database keeps it."""
+
+    learner: str
+    correct: float
+    answer_id: str  # or blank
+    columns: dict[str, Any]
+
+
 def key_for(kind: str, label: str) -> str:
-    return sys.intern(f"{kind} {label}")  # one copy serves every learner
+    key = f"{kind} {label}"
+    return key if kind == "answer" else sys.intern(key)  # one copy serves every learner
 
 
 class Store:
-    """Each owner's slots by key. A slot's vector is held as bytes, which the garbage collector never visits."""
+    """Each owner's slots by key. A slot's vector is held as bytes, which the garbage collector never visits.
 
-    def __init__(self, sizes: Mapping[str, int]) -> None:
-        self.sizes = sizes
+    Besides the step's kinds of slot, a learner has one of the kind "seen" for each item that they have answered, and
+    one of the kind "answer" for each id, with its trace row. A `journal` gathers the answers for a database.
+    """
+
+    def __init__(self, sizes: Mapping[str, int], journal: list[Taken] | None = None) -> None:
+        self.sizes, self.journal = sizes, journal
         self.owners: dict[str, dict[str, bytes]] = {SHARED: {}}
+
+    def __contains__(self, learner: str) -> bool:
+        return learner in self.owners
+
+    def __len__(self) -> int:
+        return len(self.owners) - 1
+
+    def learners(self) -> list[str]:
+        return [owner for owner in self.owners if owner != SHARED]
+
+    def forget(self, learner: str) -> None:
+        self.owners.pop(learner, None)
+
+    def record(self, answers: Iterable[Taken]) -> None:
+        if self.journal is not None:
+            self.journal += answers
+
+    def names(self, kind: str, owners: Iterable[str] | None = None) -> tuple[list[str], list[str]]:
+        """The owners and labels of the slots of one kind."""
+        prefix, owners = key_for(kind, ""), self.owners if owners is None else owners
+        found = [
+            (owner, key) for owner in owners for key in self.owners.get(owner, ()) if key.startswith(prefix)
+        ]
+        return [owner for owner, _ in found], [key[len(prefix) :] for _, key in found]
 
     def of(self, kind: str, owner: str) -> dict[str, np.ndarray]:
         """An owner's vectors of one kind, by label."""
@@ -38,6 +77,7 @@ class Store:
     def put_rows(self, kind: str, owners: Iterable[str], labels: list[str], rows: np.ndarray) -> None:
         """Keep the rows of slots that have had an answer."""
         vectors = np.ascontiguousarray(rows, float).view(f"V{8 * rows.shape[1]}").ravel().tolist()
+        vectors = [SEEN] * len(rows) if kind == "seen" else vectors
         for owner, key, vector, used in zip(
             owners, _keys(kind, labels), vectors, (rows[:, 0] > 0).tolist(), strict=True
         ):
@@ -93,7 +133,7 @@ class Store:
         if found:
             self.owners[owner] = found
         else:
-            self.owners.pop(owner, None)
+            self.forget(owner)
 
 
 def _keys(kind: str, labels: list[str]) -> Iterable[str]:

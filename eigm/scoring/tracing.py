@@ -155,9 +155,10 @@ def average_over_draws(function: Any, draws: Any) -> tuple[Any, Row]:
     return stack, from_moments(mean)
 
 
-@partial(jit, static_argnums=0)
-def _scan_draws(model: Stepper, draws: Values, constants: Values, block: Block) -> Row:
-    return average_over_draws(lambda draw: (None, scan(model, constants | draw, block)), draws)[1]
+@partial(jit, static_argnums=(0, 1))
+def _scan_draws(model: Stepper, only: tuple[str, ...], draws: Values, constants: Values, block: Block) -> Row:
+    traced = average_over_draws(lambda draw: (None, scan(model, constants | draw, block)), draws)[1]
+    return {name: traced[name] for name in only or traced}  # the compiler drops the work of the others
 
 
 def each_block(function: Callable[[Responses], Columns], log: Responses) -> Iterator[Columns]:
@@ -180,10 +181,10 @@ def by_blocks(function: Callable[[Responses], Columns], log: Responses) -> Colum
 
 
 def trace(
-    model: Stepper, draws: Values, constants: Values, log: Responses, rows: Row
+    model: Stepper, draws: Values, constants: Values, log: Responses, rows: Row, only: tuple[str, ...] = ()
 ) -> dict[str, np.ndarray]:
     """Each answer's trace row in one block, averaged over the parameters' draws."""
     lanes, block = pack(log, rows, model.slots)
     with working_on(answers=log.size * max(map(len, draws.values()), default=1)):
-        grids = _scan_draws(model, draws, constants, block)
+        grids = _scan_draws(model, only, draws, constants, block)
     return {name: lanes.collect(grid) for name, grid in grids.items()}

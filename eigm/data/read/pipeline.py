@@ -18,7 +18,7 @@ from eigm.data.read.local_labels import with_local_labels
 from eigm.data.read.options import Options
 from eigm.data.read.remembered import with_reading
 from eigm.data.read.roles import to_responses
-from eigm.data.responses import AS_READ, Responses
+from eigm.data.responses import AS_READ, IN_ORDER, Responses
 from eigm.errors import Caution, warn_of_data
 
 Source: TypeAlias = Responses | pd.DataFrame | str | os.PathLike[str] | Sequence[Any] | Mapping[str, Any]
@@ -114,7 +114,7 @@ def _read_one(
     source: Any, given: str | None = None, place: int | None = None, *, options: Options
 ) -> Responses:
     """One source. Among several it has a `place`, and perhaps a `given` name."""
-    if getattr(source, "attrs", {}).get(AS_READ):
+    if mark := getattr(source, "attrs", {}).get(AS_READ):
         options = replace(options, is_converted=True)
     with naming_source(source, given or (place and f"table {place}") or None):
         table = load(source, partial(is_header, options=options), options)
@@ -122,7 +122,7 @@ def _read_one(
         options = options.for_headers(headers)
         table = with_a_row_an_answer(table, options)
         log = to_responses(table, options)
-        if not options.as_given:
+        if not options.as_given and mark != IN_ORDER:
             log = order.with_ties_settled(log, table, options)
             log = checks.with_order_checked(log, table, options)
             if table.repeats != "never":
@@ -130,7 +130,7 @@ def _read_one(
             if table.repeats == "may" and table.layout == "log" and options.attempts != "all":
                 log = repeats.noting_unplaced_twins(log)
             checks.check_order_goes_on(log, table, options)
-            if "difficulty" not in table.derived:
-                checks.check_logits(log, options)
+        if not options.as_given and "difficulty" not in table.derived:
+            checks.check_logits(log, options)
         log = with_reading(log, table, headers, options)
         return with_local_labels(log, table, source, options, given, place)

@@ -13,7 +13,7 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import constraints, transforms
 
-from eigm.contract.params import Normal, Param, Pooled, Values, upper_bound
+from eigm.contract.params import Normal, Param, Pooled, Values, in_order_of_need, upper_bound
 from eigm.contract.rows import Context
 from eigm.fitting.objective import own_copy
 from eigm.fitting.problem import Problem
@@ -21,10 +21,7 @@ from eigm.fitting.problem import Problem
 
 def program_of(problem: Problem, context: Context) -> Callable[[], None]:
     params = problem.params
-    # A prior may depend on its pool's parameters, and a bound on another parameter.
-    order = sorted(
-        params, key=lambda n: (params[n].below_complement_of is not None, isinstance(params[n].prior, Pooled))
-    )
+    order = in_order_of_need(params)
     dims = {name: dim for name, (dim, _) in problem.model.reported(params).items()}
 
     def program() -> None:
@@ -96,7 +93,7 @@ def _keeps_in_range(param: Param) -> bool:
     ranges = {"positive": (0, np.inf), "probability": (0, np.min(param.upper)), "correlation": (-1, 1)}
     (least, most), support = ranges.get(param.link, (-np.inf, np.inf)), param.prior.support
     return bool(
-        param.below_complement_of is None
+        param.limit is None
         and np.all(getattr(support, "lower_bound", -np.inf) >= least)
         and np.all(getattr(support, "upper_bound", np.inf) <= most)
     )

@@ -10,6 +10,8 @@ from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
 
 import jax
 
+from eigm.inference.devices import forks
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Effort = Literal["plain", "quick", "full"]  # that the compiler spends on optimising
@@ -67,6 +69,8 @@ def under_own_settings(function: Callable[Arguments, Result]) -> Callable[Argume
 
     @wraps(function)
     def isolated(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        if forks.jax_is_stranded():
+            raise RuntimeError(forks.WAY_OUT)
         # `set_mesh` is refused inside `jit`, where a user may well ask for an objective.
         no_mesh = nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None)
         with no_mesh, jax.enable_x64(True), jax.default_prng_impl("threefry2x32"):

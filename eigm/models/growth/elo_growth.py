@@ -28,7 +28,7 @@ from eigm.inference.methods import MAP, ML, PointEstimate
 from eigm.models.growth import ranks
 from eigm.models.growth.curve import PRIOR_SCALES, Cohort, Priors
 from eigm.models.model import Model
-from eigm.models.ratings.elo import NEEDS_DIFFICULTIES, elo_step
+from eigm.models.ratings.elo import NEEDS_DIFFICULTIES, Elo, elo_step
 
 USUAL_K, USUAL_BANDWIDTH = 0.5, 2.0
 K_GRID = (0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.8, 1.0, 1.25, 1.5)
@@ -82,6 +82,9 @@ class EloGrowth(Model, SolvesAlone, Shardable):
 
     def inputs(self, context: Context) -> dict[str, Input]:
         return {"difficulty": Input("difficulty", "number", NEEDS_DIFFICULTIES)}
+
+    def untrained(self) -> tuple[Any, Values]:
+        return Elo(k=self.k), {}  # as it is past the end of its curve
 
     # Fitting: section 3.2.1.
 

@@ -177,6 +177,9 @@ class PFA(Logistic):
     name = "pfa"
     skill_weights: ClassVar = {"per_success": "successes", "per_failure": "failures"}
 
+    def untrained(self) -> tuple[Any, Values]:
+        return self, {"per_success": 0.2, "per_failure": -0.2}  # at their priors' 0, no answer would matter
+
 
 @dataclass(frozen=True, repr=False)
 class AFM(HasAbility, Logistic):
@@ -203,6 +206,9 @@ class AFM(HasAbility, Logistic):
         if self.penalty is not None:
             constants["penalised"] = np.zeros(0)  # structure, so without content
         return super().prepare(log).merged(Context(constants=constants))
+
+    def untrained(self) -> tuple[Any, Values]:
+        return self, {"per_attempt": 0.05}  # at its prior's 0, practice would teach nothing
 
     def elbo_nodes(self, constants: Values) -> int:
         return 1 if "penalised" in constants else 3
@@ -283,6 +289,12 @@ class BestLR(Logistic):
         for name, param in items.parameters(log, flat, start).items():
             params[name] = replace(param, prior=self._prior(param.prior))
         return params
+
+    def untrained(self) -> tuple[Any, Values]:
+        return self, {
+            "per_success": 1.0,
+            "per_attempt": -0.6,
+        }  # about the log odds of the record in the skill
 
     def _answer_terms(self, log: Responses, context: Context) -> Row:
         return items.rows(log, context) | history.columns(log, self.features)

@@ -245,9 +245,11 @@ class DynamicRasch(Model, KnowsCurvature, Amends, Smooths):
     @under_own_settings
     def describe_learners(self, fit: Estimates, log: Responses) -> pd.DataFrame:
         """Each learner's smoothed `start` and `end`, and the `growth` between them with a 95% interval."""
-        curve, given, parts = fit.tables[self.clock], Scorer(fit).on_device, []
+        curve, given, parts = fit.tables.get(self.clock, {}), Scorer(fit).on_device, []
         # A Bayesian fit's draws already carry the curve's uncertainty.
-        of_curve = curve.get("growth_se", 0 * curve["growth"]) * (fit.method != "nuts")
+        of_curve = curve.get("growth_se", np.zeros(len(fit.context.labels[self.clock]))) * (
+            fit.method != "nuts"
+        )
         for part in log.blocks(tracing.BLOCK_ANSWERS):
             path, first, last = (
                 self._path(*given, part, fit.context),

@@ -201,7 +201,7 @@ class EloWithItems(Elo):
 
     @property
     def slots(self) -> tuple[str, ...]:
-        return ("item",)
+        return ("bank",)
 
     def inputs(self, context: Context) -> dict[str, Input]:
         return {
@@ -211,16 +211,16 @@ class EloWithItems(Elo):
 
     def begin(self, values: Values, row: Row) -> State:
         item = {name: values[name][row["item"]] for name in ("difficulty", "answers")}
-        return super().begin(values, row) | {"item": item}
+        return super().begin(values, row) | {"bank": item}
 
     def _difficulty(self, values: Values, state: State, row: Row) -> Any:
-        return jnp.where(jnp.isnan(row["difficulty"]), state["item"]["difficulty"], row["difficulty"])
+        return jnp.where(jnp.isnan(row["difficulty"]), state["bank"]["difficulty"], row["difficulty"])
 
     def update(self, values: Values, state: State, row: Row, y: jax.Array) -> State:
-        answers = state["item"]["answers"]
+        answers = state["bank"]["answers"]
         k = jnp.isnan(row["difficulty"]) * values["item_k"] / (1 + values["item_decay"] * answers)
         moved = elo_step(self._difficulty(values, state, row), state["learner"]["rating"], 1 - y, k)
-        return super().update(values, state, row, y) | {"item": {"difficulty": moved, "answers": answers + 1}}
+        return super().update(values, state, row, y) | {"bank": {"difficulty": moved, "answers": answers + 1}}
 
     def rate_together(self, values: Values, given: tuple[jax.Array, Block]) -> tuple[jax.Array, jax.Array]:
         """From the items' first difficulties, their last ones and each learner's log-likelihood."""
@@ -232,10 +232,10 @@ class EloWithItems(Elo):
             old, earlier = ratings[at], cell["earlier"].T.astype(ratings.dtype)
             state = {
                 "learner": {"rating": old[0], "count": earlier[0]},
-                "item": {"difficulty": old[1], "answers": earlier[1]},
+                "bank": {"difficulty": old[1], "answers": earlier[1]},
             }
             state, traced = advance(self, values, state, cell["row"], cell["y"], cell["answered"])
-            new = jnp.stack([state["learner"]["rating"], state["item"]["difficulty"]])
+            new = jnp.stack([state["learner"]["rating"], state["bank"]["difficulty"]])
             return ratings.at[at].add(new - old), traced["p_correct"]  # so that empty cells do nothing
 
         cells = block["waves"]

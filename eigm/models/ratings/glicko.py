@@ -13,7 +13,7 @@ from jax import lax
 from scipy.special import logit
 
 from eigm.contract.params import Normal, Param, Values
-from eigm.contract.rows import Context, Input, Row
+from eigm.contract.rows import Context, Input, Row, has_column
 from eigm.contract.settings import number
 from eigm.contract.step import Block, State
 from eigm.data.columns import cells
@@ -59,7 +59,7 @@ class Periodic(Model):
                 raise ValueError(f"{name} is the name of a column, not {getattr(self, name)!r}")
 
     def prepare(self, log: Responses) -> Context:
-        if self.difficulty_sd is not None:
+        if self.difficulty_sd is not None and has_column(log, self.difficulty_sd):
             column = log.column(self.difficulty_sd)
             spread = cells.numbers(column)
             if (bad := (spread < 0) | (spread > LARGEST_DIFFICULTY_SD)).any():

@@ -12,6 +12,7 @@ import pandas as pd
 
 from eigm.contract.params import Normal, Param, Values
 from eigm.contract.rows import Context, Input, Row, encode, has_column, labels_in, numbers_in
+from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses
 from eigm.data.roles import LABEL_ROLES, plain
 from eigm.errors import DataError, listed
@@ -76,21 +77,25 @@ def prepare(features: Features, log: Responses) -> Context:
     """One weight for each numeric feature and for each level of a categorical one."""
     labels: dict[str, pd.Index] = {}
     weights: list[str] = []
-    layout, centres = [], []
+    layout, centres, shares = [], [], []
     for logit, name in _terms(features):
         numbers, first = _numbers(log, name), len(weights)
         if numbers is None:
             levels = labels[f"feature {name}"] = log.processes.union(labels_in(log, _column(name)).names)
             weights += [f"{logit}: {_column(name)}={level}" for level in levels.tolist()]
+            counts = np.bincount(labels_in(log, _column(name)).codes_in(levels), minlength=len(levels))
+            shares.append(log.processes.sum(counts) / log.total_answers)
         elif np.isnan(centre := log.processes.mean(numbers[~np.isnan(numbers)])):
             raise DataError(f"the feature {name!r} is blank throughout")
         else:
             weights.append(f"{logit}: {name}")
+            shares.append(np.zeros(1))
         layout.append((first, len(weights) - first))
         centres.append(0.0 if numbers is None else centre)
     if not weights:
         return Context()
     constants = {"feature_layout": np.array(layout, np.int32), "feature_centre": np.array(centres)}
+    constants["feature_share"] = pad(np.concatenate(shares), round_up(len(weights) + 1))
     return Context(labels | {"feature": pd.Index(weights)}, constants)
 
 
@@ -143,10 +148,35 @@ def linear_terms(
     terms: dict[str, Any] = {}
     for i, (logit, name) in enumerate(_terms(features)):
         if logit in logits:
-            column, (first, count) = row[f"feature {name}"], values["feature_layout"][i]
-            if jnp.issubdtype(column.dtype, jnp.integer):
-                term = jnp.where(column < count, values["weight"][first + jnp.minimum(column, count - 1)], 0)
-            else:
-                term = values["weight"][first] * (column - values["feature_centre"][i])
-            terms[logit] = terms.get(logit, 0) + term
+            terms[logit] = terms.get(logit, 0) + _term(values, i, row[f"feature {name}"])
     return terms
+
+
+def typical_emission(features: Features, values: Values, row: Row) -> Any:
+    """What the features add to the logit of a typical item.
+
+    The learner, the skill and the learner's record are the row's. The item is one that the learner has not met, and
+    any other column is at its training average.
+    """
+    total: Any = 0.0
+    for i, (logit, name) in enumerate(_terms(features)):
+        if logit != "emission":
+            continue
+        if name in history.FEATURES or _column(name) in ("learner", "skill"):
+            total += _term(values, i, row[f"feature {name}"] * (not name.startswith("item_")))
+        else:
+            (first, count), at = values["feature_layout"][i], jnp.arange(len(values["weight"]))
+            total += ((first <= at) & (at < first + count)) @ (
+                values.get("feature_share", 0) * values["weight"]
+            )
+    return total
+
+
+def _term(values: Values, feature: int, column: Any) -> Any:
+    first, count = values["feature_layout"][feature]
+    if jnp.issubdtype(column.dtype, jnp.integer):
+        return jnp.where(column < count, values["weight"][first + jnp.minimum(column, count - 1)], 0)
+    # A log cannot hold a blank, but a row that is only supposed does.
+    return values["weight"][first] * jnp.where(
+        jnp.isnan(column), 0, column - values["feature_centre"][feature]
+    )

@@ -6,7 +6,7 @@ They differ only in the two states' logits of a right answer.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar
 
@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from eigm.contract import bank
 from eigm.contract.params import Normal, Param, Pooled, Values
 from eigm.contract.protocols import Shardable, Smooths, WithHiddenStates
 from eigm.contract.rows import Context, Input, Row
@@ -180,7 +181,7 @@ class KnowledgeTracing(SlicesByMastery, Model, WithHiddenStates, Smooths, Sharda
         logits = self.logits(values, effects, block)
         return self.by_unit(mastery.complete_log_likelihood(logits, block["chains"], counts), block)
 
-    # The step. `KTIRT` keeps the odds of mastery at each ability of a grid, and `BKT` at one.
+    # The step. `KTIRT` keeps the odds of the second state at each ability of a grid, and `BKT` at one.
 
     def grid_abilities(self, values: Values) -> jax.Array:
         return jnp.zeros(1)
@@ -200,22 +201,61 @@ class KnowledgeTracing(SlicesByMastery, Model, WithHiddenStates, Smooths, Sharda
         return tuple(dict.fromkeys(["skill", *history.slots(self.history)]))
 
     def _logits_at(self, values: Values, state: State, row: Row) -> dict[str, jax.Array]:
-        """Each logit for this row; those of the two states are by ability."""
+        """Each logit for this row, at an ability of 0."""
         row = features.with_history(row, history.read(self.history, state))
         added = self.row_logits(values, row) | features.linear_terms(self.features, values, row, ("prior",))
-        logits = {
+        return {
             name: bounded(by_skill[row["skill"]]) + bounded(added.get(mastery.term_of(name), 0.0))
             for name, by_skill in self.skill_logits(values).items()
         }
-        return logits | {state: logits[state] + self.grid_abilities(values) for state in STATES}
 
-    def _mastery_odds(self, state: State, logits: dict[str, jax.Array]) -> jax.Array:
+    def _typical_emission(self, values: Values, state: State, row: Row) -> Any:
+        row = features.with_history(row, history.read(self.history, state))
+        return features.typical_emission(self.features, values, row)
+
+    def typical_easiness(self, values: Values, row: Row) -> jax.Array:
+        """What each typical item of the row's skill adds to the logits."""
+        return jnp.zeros(1)
+
+    def _odds(self, values: Values, state: State, row: Row) -> jax.Array:
+        """The odds of the second state."""
         # The prior is taken at the first answer, whose history features `begin` cannot see.
-        return jnp.where(state["skill"]["odds"] < 0, jnp.exp(logits["prior"]), state["skill"]["odds"])
+        first = jnp.exp(self._logits_at(values, state, row)["prior"])
+        return jnp.where(state["skill"]["odds"] < 0, first, state["skill"]["odds"])
+
+    def _learned(self, values: Values, state: State, row: Row) -> jax.Array:
+        odds = self._odds(values, state, row)
+        return self.weights(state) @ (odds / (1 + odds))
+
+    def mastery_of(self, values: Values, state: State, row: Row) -> jax.Array:
+        return self._learned(values, state, row)
+
+    def _chance(self, values: Values, state: State, row: Row, logits: list[jax.Array]) -> jax.Array:
+        """The mean chance of a right answer on items with the two states' `logits[items]`."""
+        odds, against = self._odds(values, state, row), jnp.exp(-self.grid_abilities(values))
+        low, high = ((1 / (1 + jnp.outer(jnp.exp(-each), against))).mean(axis=0) for each in logits)
+        return self.weights(state) @ ((low + odds * high) / (1 + odds))
+
+    def chain_step(
+        self, logits: dict[str, jax.Array], abilities: jax.Array, odds: jax.Array, y: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        """At each ability, the odds after the outcome `y` and the chance to learn, and the outcome's likelihood."""
+        whole, share = jnp.exp(abilities), jnp.exp(y * abilities)
+        low, high = (logits[name] for name in STATES)
+        powers = jnp.exp(y * low) * share, jnp.exp(y * high) * share
+        unmastered, ratio = mastery.weigh(jnp.exp(low) * whole, jnp.exp(high) * whole, y, 1 - y, powers)
+        changes = (jax.nn.sigmoid(logits[name]) for name in ("learn", "forget") if name in logits)
+        return mastery.next_odds(odds * ratio, *changes), unmastered * (1 + odds * ratio) / (1 + odds)
 
     @property
     def columns(self) -> Mapping[str, str]:
-        return {"mastery_before": "answer", "mastery": "skill"}
+        states = {
+            "mastery_before": "answer",
+            "mastery": "skill",
+            "learned_before": "answer",
+            "learned": "skill",
+        }
+        return states | {"proficiency": "skill"}
 
     def begin(self, values: Values, row: Row) -> State:
         unmet = -jnp.ones_like(self.grid_abilities(values))
@@ -223,41 +263,45 @@ class KnowledgeTracing(SlicesByMastery, Model, WithHiddenStates, Smooths, Sharda
 
     def predict(self, values: Values, state: State, row: Row) -> Row:
         logits = self._logits_at(values, state, row)
-        odds, (low, high) = (
-            self._mastery_odds(state, logits),
-            (jax.nn.sigmoid(logits[name]) for name in STATES),
-        )
-        known = odds / (1 + odds)
-        weights = self.weights(state)
-        return {"p_correct": weights @ (low + known * (high - low)), "mastery_before": weights @ known}
+        return {
+            "p_correct": self._chance(values, state, row, [logits[name] for name in STATES]),
+            "mastery_before": self.mastery_of(values, state, row),
+            "learned_before": self._learned(values, state, row),
+        }
 
     def update(self, values: Values, state: State, row: Row, y: jax.Array) -> State:
-        logits = self._logits_at(values, state, row)
-        before, (low, high) = self._mastery_odds(state, logits), (logits[name] for name in STATES)
-        unmastered, ratio = mastery.weigh(
-            jnp.exp(low), jnp.exp(high), y, 1 - y, (jnp.exp(y * low), jnp.exp(y * high))
-        )
-        changes = (jax.nn.sigmoid(logits[name]) for name in ("learn", "forget") if name in logits)
-        after = merged(state, {"skill": {"odds": mastery.next_odds(before * ratio, *changes)}})
-        after = self.reweighted(after, unmastered * (1 + before * ratio) / (1 + before))
+        logits, before = self._logits_at(values, state, row), self._odds(values, state, row)
+        odds, likelihood = self.chain_step(logits, self.grid_abilities(values), before, y)
+        after = self.reweighted(merged(state, {"skill": {"odds": odds}}), likelihood)
         return merged(after, history.update(self.history, state, y))
 
     def describe(self, values: Values, state: State, row: Row) -> Row:
-        odds = self._mastery_odds(state, self._logits_at(values, state, row))
-        return {"mastery": self.weights(state) @ (odds / (1 + odds))}
+        added = self.typical_easiness(values, row) + self._typical_emission(values, state, row)
+        typical = [bounded(each[row["skill"]]) + bounded(added) for each in self.state_logits(values)]
+        return {
+            "mastery": self.mastery_of(values, state, row),
+            "learned": self._learned(values, state, row),
+            "proficiency": self._chance(values, state, row, typical),
+        }
 
     def smooth(self, values: Values, log: Responses, context: Context) -> dict[str, np.ndarray]:
         sequences, block = self._pack(log, context, may_merge=False)
+        in_bank = log.skill_or_blank.codes_in(context.labels[bank.SKILL])[sequences.packed]
+        block["sequences"][bank.SKILL] = sequences.lanes.spread_sequences(in_bank)
         by_cell, by_unit = jax.device_get(_smooth(self.structure, values, block))
         columns = {name: column[self.units(log)] for name, column in by_unit.items()}
-        columns["mastery"] = sequences.lanes.collect(by_cell)
+        columns |= {name: sequences.lanes.collect(by_cell[name]) for name in ("mastery", "learned")}
         return {f"{name}_smoothed": column for name, column in columns.items()}
 
-    def smooth_block(self, values: Values, block: Block) -> tuple[jax.Array, Row]:
-        """Each cell's probability of mastery, and any columns by unit, given all answers."""
-        return mastery.smoothed(self.logits(values, None, block), block["chains"]), {}
+    def smooth_block(self, values: Values, block: Block) -> tuple[Row, Row]:
+        """Each cell's `mastery` and `learned`, and any columns by unit, given all answers."""
+        learned = mastery.smoothed(self.logits(values, None, block), block["chains"])
+        return {"mastery": learned, "learned": learned}, {}
+
+    def untrained(self) -> tuple[Any, Values]:
+        return replace(self, features=()), {}  # their weights' prior is around 0
 
 
 @partial(jit, static_argnums=0)
-def _smooth(model: KnowledgeTracing, values: Values, block: Block) -> tuple[jax.Array, Row]:
+def _smooth(model: KnowledgeTracing, values: Values, block: Block) -> tuple[Row, Row]:
     return model.smooth_block(values, block)

@@ -13,10 +13,11 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import logit
 
+from eigm.contract import bank
 from eigm.contract.params import LONGEST_MOVE, Link, Param, Values
 from eigm.contract.rows import Context, Input, Row
 from eigm.contract.settings import choice, number
-from eigm.contract.step import Block, State
+from eigm.contract.step import NOT_YET_MASTERED, Block, State
 from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses
 from eigm.fitting.problem import Problem
@@ -25,9 +26,9 @@ from eigm.fitting.stacked import Problems
 from eigm.inference.methods import Method, PointEstimate, Sampling
 from eigm.inference.search.preconditioners import Ridges, Start
 from eigm.models import items
-from eigm.models.abilities import HasAbility
+from eigm.models.abilities import HasAbility, grid, merged
 from eigm.models.registry import model_class
-from eigm.models.tracing import mastery
+from eigm.models.tracing import features, mastery, standard
 from eigm.models.tracing.item_centres import ItemCentres
 from eigm.models.tracing.knowledge_tracing import KnowledgeTracing, pooled_by_skill
 
@@ -46,6 +47,7 @@ class KTIRT(HasAbility, KnowledgeTracing, KnowsCurvature, GuidesSamplers):
         c0, gap: See above.
         ability: "shared" is one ability a learner, and "per_skill" one for each learner and skill.
         sd: The abilities' standard deviation.
+        standard: `mastery` is the probability that the chance on a typical item of the skill exceeds this.
         features: For any of "emission", "learn", "forget" and "prior", the columns that add to that logit.
     """
 
@@ -53,6 +55,7 @@ class KTIRT(HasAbility, KnowledgeTracing, KnowsCurvature, GuidesSamplers):
     gap: float | None = number(least=0)
     ability: Literal["shared", "per_skill"] = choice("shared", "per_skill")
     sd: float | None = number(least=0)
+    standard: float = number(0.6, 0.01, 0.99, words=())
 
     name = "kt-irt"
 
@@ -177,22 +180,118 @@ class KTIRT(HasAbility, KnowledgeTracing, KnowsCurvature, GuidesSamplers):
     def columns(self) -> Mapping[str, str]:
         return self.ability_columns | dict(super().columns)
 
+    def for_scoring(self, draws: Values) -> Values:
+        typical = draws["typical_difficulty"]
+        return {
+            "threshold": standard.threshold(typical, self.standard),
+            "standard": np.full(len(typical), self.standard),
+        }
+
+    def typical_easiness(self, values: Values, row: Row) -> jax.Array:
+        if self.easiness(values, row) is None:
+            return jnp.zeros(1)
+        return values["level"] - values["typical_difficulty"][row[bank.SKILL]]
+
+    # A skill's slot also holds the `evidence` of its answers at each ability, and their likelihood and odds at each of
+    # the levels in `standard`. Zeros there say that only the ability and `learned` are known.
+
     def begin(self, values: Values, row: Row) -> State:
-        return self.with_prior_weights(super().begin(values, row))
+        by_level = jnp.zeros(len(standard.LEVELS))
+        own = {
+            "evidence": 0 * self.grid_abilities(values),
+            "level_likelihood": by_level,
+            "level_odds": by_level,
+        }
+        own["withheld"] = jnp.asarray(1 - NOT_YET_MASTERED)
+        return self.with_prior_weights(merged(super().begin(values, row), {"skill": own}))
+
+    def _levels(self, values: Values, state: State, row: Row) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """The skill's `evidence`, `level_likelihood` and `level_odds`."""
+        own, learned = state["skill"], jnp.minimum(self._learned(values, state, row), 1 - 1e-12)
+        begun = own["level_likelihood"][0] > 0
+        return (
+            jnp.where(begun, own["evidence"], 1),
+            jnp.where(begun, own["level_likelihood"], 1),
+            jnp.where(begun, own["level_odds"], learned / (1 - learned)),
+        )
+
+    def _origin(self, values: Values, row: Row) -> jax.Array:
+        """The ability at level 0."""
+        return values["threshold"][row[bank.SKILL]] - (values["c0"] + values["gap"] / 2)[row["skill"]]
+
+    def _level_prior(self, values: Values, state: State, row: Row) -> jax.Array:
+        elsewhere = self.weights(state) / self._levels(values, state, row)[0]
+        return standard.level_prior(elsewhere, self.grid_abilities(values), self._origin(values, row))
+
+    def mastery_of(self, values: Values, state: State, row: Row) -> jax.Array:
+        _, likelihood, odds = self._levels(values, state, row)
+        weights = likelihood * self._level_prior(values, state, row)
+        levels = standard.LEVELS + self._typical_emission(values, state, row)
+        meets = standard.meets(levels, standard.SPACING, odds / (1 + odds), values["gap"][row["skill"]])
+        return jnp.minimum(weights @ meets / weights.sum(), 1 - state["skill"]["withheld"])
+
+    def update(self, values: Values, state: State, row: Row, y: jax.Array) -> State:
+        logits, (evidence, likelihood, odds) = (
+            self._logits_at(values, state, row),
+            self._levels(values, state, row),
+        )
+        evidence *= self.chain_step(logits, self.grid_abilities(values), self._odds(values, state, row), y)[1]
+        odds, of_answer = self.chain_step(logits, standard.LEVELS + self._origin(values, row), odds, y)
+        likelihood *= of_answer
+        on_average = self._level_prior(values, state, row) @ likelihood
+        own = {
+            "evidence": jnp.maximum(evidence / evidence.max(), standard.LEAST_EVIDENCE),
+            "level_likelihood": jnp.maximum(likelihood / on_average, standard.LEAST_SHARE),
+            "level_odds": odds,
+            "withheld": standard.withheld(self.mastery_of(values, state, row), y >= values["standard"]),
+        }
+        return merged(super().update(values, state, row, y), {"skill": own})
 
     def describe(self, values: Values, state: State, row: Row) -> Row:
         return super().describe(values, state, row) | self.describe_ability(values, self.weights(state))
 
-    def smooth_block(self, values: Values, block: Block) -> tuple[jax.Array, Row]:
-        weights, chains = self.grid_posterior(values, block), block["chains"]
+    def smooth_block(self, values: Values, block: Block) -> tuple[Row, Row]:
+        chains, sequences, abilities = block["chains"], block["sequences"], self.grid_abilities(values)
+        at_zero, origin = self.logits(values, None, block), self._origin(values, sequences)
 
-        def add(total: jax.Array, node: Any) -> tuple[jax.Array, None]:
-            ability, weight = node
-            known = mastery.smoothed(self.logits(values, jnp.full((len(weight), 1), ability), block), chains)
-            return total + weight[block["sequences"]["unit"]][chains.group] * known, None
+        def logits(ability: jax.Array) -> mastery.Logits:
+            own = {state: at_zero.by_sequence[state] + ability for state in mastery.STATES}
+            return at_zero._replace(by_sequence=at_zero.by_sequence | own)
 
-        known = jax.lax.scan(add, jnp.zeros(chains.right.shape), (self.grid_abilities(values), weights.T))[0]
-        return known, self.describe_ability(values, weights)
+        def heights(base: Any, nodes: Any) -> jax.Array:
+            """Each sequence's log-likelihood, `[groups, width, nodes]`."""
+            by_node = jax.lax.map(lambda node: mastery.log_likelihood(logits(base + node), chains), nodes)
+            return jnp.moveaxis(by_node, 0, -1)
+
+        def average(of_node: Any, weights: jax.Array, *nodes: Any) -> jax.Array:
+            def add(total: jax.Array, each: Any) -> tuple[jax.Array, None]:
+                return total + each[0][chains.group] * of_node(*each[1:]), None
+
+            return jax.lax.scan(add, jnp.zeros(chains.right.shape), (jnp.moveaxis(weights, -1, 0), *nodes))[0]
+
+        evidence = heights(0.0, abilities)
+        by_unit = self.by_unit(evidence, block) + np.log(grid()[2])[None]
+        weights, elsewhere = jax.nn.softmax(by_unit), jax.nn.softmax(by_unit[sequences["unit"]] - evidence)
+        learned = average(
+            lambda a: mastery.smoothed(logits(a), chains), weights[sequences["unit"]], abilities
+        )
+
+        prior = jax.vmap(jax.vmap(standard.level_prior, (0, None, 0)), (0, None, 0))(
+            elsewhere, abilities, origin
+        )
+        added = features.typical_emission(self.features, values, block["rows"])
+        gap = values["gap"][sequences["skill"]][chains.group]
+
+        def meets(level: jax.Array, spacing: jax.Array) -> jax.Array:
+            return standard.meets(
+                level + added, spacing, mastery.smoothed(logits(origin + level), chains), gap
+            )
+
+        posterior = jax.nn.softmax(jnp.log(prior) + heights(origin, standard.LEVELS))
+        met = average(meets, posterior, standard.LEVELS, standard.SPACING)
+        any_right = jax.ops.segment_max(chains.right, chains.group, len(chains.steps)) >= values["standard"]
+        met = jnp.minimum(met, 1 - standard.withheld(jnp.zeros(()), any_right[chains.group]))
+        return {"mastery": met, "learned": learned}, self.describe_ability(values, weights)
 
 
 def _ridges(problem: Problem) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -20,7 +20,7 @@ from eigm.contract.step import State, Wrapped
 from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses
 from eigm.fitting.uncertainty import with_intervals
-from eigm.inference.methods import Method
+from eigm.inference.methods import MAP, Method
 from eigm.inference.varying_slopes import Grouping, Regression
 from eigm.models import items
 from eigm.models.abilities import merged
@@ -51,6 +51,9 @@ class RichKTIRT(KTIRT, Amends):
 
     def solved_as(self, method: Method) -> KTIRT:
         return KTIRT(**{setting.name: getattr(self, setting.name) for setting in fields(self)})
+
+    def untrained(self) -> tuple[Any, Values]:
+        return self.solved_as(MAP()).untrained()
 
     def amended(self, plain: Estimates, log: Responses) -> Estimates:
         fit = replace(plain, model=self, context=plain.context.merged(_signal_context(log)))
@@ -99,7 +102,7 @@ class RichKTIRT(KTIRT, Amends):
         plain = super().predict(values, state, row)
         ability = self.weights(state) @ self.grid_abilities(values)
         offset = _logit(plain["p_correct"])
-        return plain, offset, signals.read(state, row, values, offset, ability, plain["mastery_before"])
+        return plain, offset, signals.read(state, row, values, offset, ability, plain["learned_before"])
 
     def predict(self, values: Values, state: State, row: Row) -> Row:
         plain, offset, found = self.uncorrected(values, state, row)
@@ -128,6 +131,9 @@ class _Signals(Wrapped):
         _, offset, found = self.model.uncorrected(values, state, row)
         return {"offset": offset, "x": found.astype(jnp.float32)}
 
+    def describe(self, values: Values, state: State, row: Row) -> Row:
+        return {}
+
 
 def _signal_context(log: Responses) -> Context:
     constants = {}
@@ -144,9 +150,9 @@ def _signal_context(log: Responses) -> Context:
 
 def training_signals(fit: Estimates, log: Responses) -> tuple[list[str], np.ndarray, np.ndarray]:
     """The signals' names, their values `[answers, signals]`, and the plain model's logits."""
-    model: Any = fit.model.structure
-    rows = encode(log, model.inputs(fit.context), fit.context)
-    traced = tracing.trace(_Signals(model), *Scorer(fit).on_device, log, rows)
+    scorer = Scorer(fit)
+    rows = encode(log, scorer.inputs, scorer.context)
+    traced = tracing.trace(_Signals(fit.model.structure), *scorer.on_device, log, rows)
     names, x, offset = signals.names(rows), traced["x"], traced["offset"]
     if log.item is not None and "difficulty_sd" in fit.draws:
         # A training answer has pulled its item's difficulty toward itself, and a new one has not. A function
