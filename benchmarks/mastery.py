@@ -48,10 +48,10 @@ def runs(fit, train):
     """The number of skills that a run of answers to their own items passes."""
     answers = train.to_frame()[["learner", "skill", "item", "correct"]]
     drawn = answers.groupby("skill").sample(RUN, replace=True, random_state=0)
-    drawn["learner"] = drawn["skill"]
+    drawn["learner"] = "in " + drawn["skill"]
     weak = answers.sample(300, random_state=0).assign(correct=np.arange(300) % 5 // 4)
     histories = pd.concat(
-        weak[weak["skill"] != skill].assign(learner=skill) for skill in drawn["skill"].unique()
+        weak[weak["skill"] != skill].assign(learner=f"in {skill}") for skill in drawn["skill"].unique()
     )
 
     def passed(correct, history=None):

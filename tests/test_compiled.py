@@ -2,6 +2,8 @@ import os
 import subprocess
 import sys
 
+import jax
+import numpy as np
 import pytest
 
 from eigm.inference.devices import compiled
@@ -91,3 +93,9 @@ assert count() < before + 100
 assert users(2.0) == 6 and traces == [1]
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("name", ["cumsum", "sort"])
+def test_one_kernel_gives_the_functions_values_whatever_its_operations(name):
+    x = np.array([3, 1, 2], np.float32)
+    assert compiled.as_one_kernel(getattr(jax.numpy, name), x)(x).tolist() == getattr(np, name)(x).tolist()

@@ -30,7 +30,7 @@ def read_candidates(
     table = item_table(candidates, "")
     if "" in table:  # bare labels
         labels, bank = Labels.of(table[""]).names, scorer.bank
-        are_items, are_skills = labels.isin(bank.items).all(), labels.isin(bank.skills).all()
+        are_items, are_skills = ((own.get_indexer(labels) >= 0).all() for own in (bank.items, bank.skills))
         by_skill = are_skills > are_items if scorer.reads("item") else are_skills >= are_items
         by_skill &= scorer.reads("skill") and "skill" not in columns
         table = table.rename(columns={"": "skill" if by_skill else "item"})
@@ -53,10 +53,12 @@ def read_candidates(
 
 def with_skills(table: pd.DataFrame, item: str, bank: Bank) -> pd.DataFrame:
     """The candidates with the skills of their column `item`: a row for each, where one was met under several."""
-    items = Labels.of(table[item]).text()
-    if bank.skills.tolist() in ([], [""]) or not items.isin(bank.items).all():
+    at = Labels.of(table[item]).codes_in(bank.items)
+    if bank.skills.tolist() in ([], [""]) or at.max() == len(bank.items):
         return table
-    usual = bank.table["skill"][items]
+    usual = bank.table["skill"].take(at)
+    if usual.notna().all():
+        return table.assign(skill=usual.array)
     skills = [bank.skills_of(name) if pd.isna(skill) else skill for name, skill in usual.items()]
     return table.assign(skill=skills).explode("skill").astype({"skill": "str"})
 

@@ -227,7 +227,7 @@ class Supposed:
         if difficulty is not None and "difficulty" in row:
             row["difficulty"] = difficulty
         cells = {"y": np.nan_to_num(y), "answered": ~np.isnan(y), "row": row, "slot": self.slots}
-        shown, tables = self.step.run(cells, self.tables, Lanes.of(np.ones(count, int)))
+        shown, tables = self.step.run(cells, self.tables, Lanes.of(np.ones(count, int)), often=True)
         return dict(zip(self.step.layout.columns, shown.T, strict=True)), replace(self, tables=tables)
 
 

@@ -131,7 +131,11 @@ class Keywords:
     def _implied(self) -> dict[str, tuple[Any, float]]:
         table = self._scorer.bank.table.assign(difficulty=self._scorer.implied_difficulties)
         return dict(
-            zip(table.index.tolist(), table[["skill", "difficulty"]].itertuples(False, None), strict=True)
+            zip(
+                table.index.tolist(),
+                zip(table["skill"].tolist(), table["difficulty"].tolist(), strict=True),
+                strict=True,
+            )
         )
 
     def number(self, column: str, value: Any) -> Any:

@@ -20,6 +20,7 @@ from eigm.contract.step import Block, Stepper
 from eigm.data.lanes import Lanes
 from eigm.errors import DataError
 from eigm.inference.devices import forks
+from eigm.inference.devices.compiled import as_one_kernel
 from eigm.inference.devices.private import cpu_devices
 from eigm.inference.devices.work import under_own_settings
 from eigm.scoring import slots
@@ -77,9 +78,11 @@ class Step:
 
         return advance
 
-    def run(self, cells: Block, tables: Tables, lanes: Lanes) -> tuple[np.ndarray, Tables]:
-        """`Layout.run`, which a short batch does one answer after another."""
-        if len(cells["y"]) >= slots.FEWEST_SCANNED and not forks.jax_is_stranded():
+    def run(
+        self, cells: Block, tables: Tables, lanes: Lanes, often: bool = False
+    ) -> tuple[np.ndarray, Tables]:
+        """`Layout.run`, which a short batch does one answer after another. One that comes `often` repays compiling."""
+        if len(cells["y"]) >= slots.FEWEST_SCANNED / (8 if often else 1) and not forks.jax_is_stranded():
             return self._scan(cells, tables, lanes)
         heads = np.column_stack([np.where(cells["answered"], cells["y"], np.nan), *cells["row"].values()])
         held = {(kind, at): row.tobytes() for kind, table in tables.items() for at, row in enumerate(table)}
@@ -121,7 +124,11 @@ class Step:
 
         with jax.default_device(_cpu()):
             arguments = jax.device_put((np.zeros(2 * layout.length, np.uint32), self._passed), _cpu())
-            return jax.jit(step).lower(*arguments).compile()
+            return (
+                as_one_kernel(step, *arguments)
+                if layout.draws == 1
+                else jax.jit(step).lower(*arguments).compile()
+            )
 
     def _first_call(self, before: bytes) -> bytes:
         compiled, cpu = self._compiled, _cpu()

@@ -26,7 +26,7 @@ def unknown_labels(log: Responses, inputs: Mapping[str, Input], context: Context
         names = labels.names
         if kind == "components":
             names = labels.take(np.unique(labels.codes, return_index=True)[1]).components().names
-        new = names[~names.isin(context.labels[name]) & (names != "")]
+        new = names[(context.labels[name].get_indexer(names) < 0) & (names != "")]
         if len(new):
             what = counted(len(names), column if column in ROLES else f"{column!r} label")
             found[column] = f"{len(new):,} of {what} {new_to_the_fit(new.tolist(), context.labels[name])}"

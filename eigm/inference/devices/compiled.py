@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax.experimental.xla_metadata import set_xla_metadata
 
 from eigm.inference.devices.work import Effort, work
 
@@ -40,6 +41,20 @@ def jit(function: Callable[..., Any], static_argnums: int | tuple[int, ...] = ()
     }
     _jitted.extend(by_effort.values())
     return wraps(function)(lambda *args: by_effort[work().effort](*args))
+
+
+def as_one_kernel(function: Callable[..., Any], *args: Any) -> Any:
+    """A function of small arrays, compiled for the CPU. Starting its operations one by one would take half its time."""
+
+    def marked(*args: Any) -> Any:
+        return set_xla_metadata(jax.jit(function)(*args), xla_cpu_small_call="true", inlineable="false")
+
+    try:
+        return jax.jit(marked, compiler_options=_ALWAYS).lower(*args).compile()
+    except (
+        jax.errors.JaxRuntimeError
+    ):  # jax 0.10 cannot put a sort, a scatter or a library's call in a kernel
+        return jax.jit(function).lower(*args).compile()
 
 
 def _make_room() -> None:

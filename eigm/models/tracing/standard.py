@@ -42,7 +42,7 @@ def threshold(typical: np.ndarray, standard: float) -> np.ndarray:
 
 def level_prior(weights: jax.Array, abilities: jax.Array, origin: jax.Array) -> jax.Array:
     """Each level's weight, given weights of `abilities` and the ability at level 0."""
-    total, first, second = (weights @ abilities**power for power in range(3))
+    total, first, second = jnp.stack([abilities**power for power in range(3)]) @ weights
     mean = first / total
     scale = second / total - mean**2 + DEVIATION**2
     prior = SPACING / (1 + (LEVELS + origin - mean) ** 2 / (3 * scale)) ** 2
