@@ -36,6 +36,10 @@ class BatchWarning(UserWarning):
     """Some of a batch's logs could not be fitted. Their entries hold the errors."""
 
 
+# By their keys in a fit's `warnings`.
+WARNINGS = {"convergence": ConvergenceWarning, "boundary": BoundaryWarning, "unlinked": DataWarning}
+
+
 def warn_of_data(message: str) -> None:
     """Issue a `DataWarning` from the caller's own line, however deep in eigm its cause was found."""
     package = os.path.dirname(__file__) + os.sep

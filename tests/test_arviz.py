@@ -4,6 +4,7 @@ from functools import cache
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special
 
@@ -117,3 +118,42 @@ def test_compare_and_the_plots_work():
         is not None
     )
     plt.close("all")
+
+
+def test_learners_are_sorted_so_that_logs_in_any_order_pair_up():
+    frame = growth_log()
+    one, other = (
+        growth_fit().to_arviz(own, log_likelihood=True)["log_likelihood"]["correct"]
+        for own in (frame, frame.sample(frac=1, random_state=0))
+    )
+    np.testing.assert_allclose(one.to_numpy(), other.to_numpy(), atol=1e-6)
+
+
+def test_loo_pit_is_by_learner_and_near_uniform():
+    import arviz
+
+    data = growth_fit().to_arviz(log_likelihood=True, predictive=True)
+    pit = arviz.loo_pit(data)["correct"] if arviz.__version__ >= "1" else arviz.loo_pit(data, y="correct")
+    assert pit.shape == (60,)
+    assert 0.4 < pit.mean() < 0.68  # ArviZ 0.23 counts ties as below
+    assert 0.22 < pit.std() < 0.35
+
+
+def test_a_log_of_several_sources_has_labels_that_netcdf_takes(tmp_path):
+    log = eigm.read({"early": growth_log()[:240], "late": growth_log()[240:]})
+    observed = growth_fit().to_arviz(log, predictive=True)["observed_data"]["correct"]
+    observed.to_netcdf(tmp_path / "observed.nc", engine="scipy")
+    assert len(set(observed["answer"].to_numpy())) == 480
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", [eigm.GLMM(trend="linear"), eigm.Rasch()], ids=repr)
+def test_replicated_answers_have_the_logs_partial_credit(model):
+    frame = eigm.simulate.growth(60, 10, parts=4, seed=1)
+    fit = model.fit(frame, eigm.NUTS(chains=2, draws=300, warmup=150))
+    replicated = fit.to_arviz(predictive=True)["posterior_predictive"]["correct"].to_numpy().ravel()
+    found, expected = (
+        pd.Series(each, dtype=float).value_counts(normalize=True).sort_index()
+        for each in (replicated, frame["correct"])
+    )
+    pd.testing.assert_series_equal(found, expected, atol=0.04, check_names=False)

@@ -1,6 +1,6 @@
 """What fitting gives, and scoring reads."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,18 @@ Table = dict[str, np.ndarray]
 
 TABLE_NAMES = {"": "population", "iteration": "curve", "time": "curve", "component": "skills"}
 
+CONTRASTED = "feature"  # the dimension whose weights' covariance a fit keeps
+SUFFIXES = ("_se", "_low", "_high")
+
+
+def column_name(reported: str) -> str:
+    """A derived value `x_` is shown as `x`, in place of that parameter."""
+    return reported.removesuffix("_")
+
+
+def estimated_columns(table: Iterable[str]) -> list[str]:
+    return [column for column in table if not column.endswith(SUFFIXES)]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimates:
@@ -27,7 +39,7 @@ class Estimates:
     tables: Mapping[str, Table]  # by dimension, with "" for single numbers
     log_likelihood: float
     record: Mapping[str, Any]
-    warnings: Mapping[str, str] = field(default_factory=dict)  # under "convergence" or "boundary"
+    warnings: Mapping[str, str] = field(default_factory=dict)  # under "convergence", "boundary" or "unlinked"
     extras: Values = field(default_factory=dict)  # arrays that scoring does not need
     training: Responses | None = None  # a Bayesian fit's log, for `to_arviz`; never saved
     bank: Bank = field(default_factory=Bank)
@@ -51,6 +63,10 @@ class Estimates:
         ):
             named["items"] = self.bank.table[["answers"]].copy()
         return named
+
+    def draws_of(self, column: str) -> np.ndarray:
+        """A sampler's draws behind a column of `params`."""
+        return self.extras[key] if (key := f"derived {column}") in self.extras else self.draws[column]
 
     @property
     def aic(self) -> float | None:

@@ -16,6 +16,7 @@ from eigm.contract.estimates import Estimates
 from eigm.contract.protocols import Amends, SolvesAlone, as_protocol
 from eigm.data.responses import Responses
 from eigm.fitting.blocks import with_room
+from eigm.fitting.linking import unlinked_warning
 from eigm.fitting.point import Prepared, point_estimates, prepare
 from eigm.inference import progress
 from eigm.inference.devices.stack import IN_TURN, room_for, stack_devices
@@ -44,6 +45,8 @@ class Job(NamedTuple):
         """The solved model's estimates, with whatever follows from them and the log."""
         fit = as_protocol(Amends, self.model).amended(estimates, self.log)
         estimated = fit.draws.get("difficulty") if "item" in fit.context.labels else None
+        if estimated is not None and "ability" in self.model.columns:
+            fit = replace(fit, warnings={**fit.warnings, **unlinked_warning(self.log)})
         return replace(fit, bank=Bank.of(self.log, estimated))
 
 

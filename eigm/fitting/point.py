@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from eigm.contract.definition import Definition
-from eigm.contract.estimates import Estimates, Table, boundary_warning, counts_of
+from eigm.contract.estimates import CONTRASTED, Estimates, Table, boundary_warning, column_name, counts_of
 from eigm.contract.params import Link, Param, Pooled, Values
 from eigm.contract.protocols import as_protocol
 from eigm.contract.rows import Context
@@ -49,15 +49,31 @@ def point_estimates(each: Sequence[Prepared], room: int, method: PointEstimate, 
             log_likelihoods = problems.stack.map(_by_quadrature, x)
     known = as_protocol(KnowsCurvature, model).variances(problems, x, gradient)
     found = known or by_differences(problems, x, gradient)
-    stacks = values_and_variances(problems, x, found, tuple(model.reported(first.params)))
+    dims = {name: dim for name, (dim, _) in model.reported(first.params).items()}
+    *stacks, moves = values_and_variances(problems, x, found, dims)
 
     def labelled(number: int) -> Estimates:
         values, variances = ({name: stack[number] for name, stack in own.items()} for own in stacks)
         own, uncertainty = Solution(*(field[number] for field in solution)), found[number]
-        figures = uncertainty.variances or variances, uncertainty.joint, float(log_likelihoods[number])
-        return _label(each[number], method, own, record, values, *figures)
+        figures = (
+            uncertainty.variances or variances,
+            uncertainty.exact is None,
+            float(log_likelihoods[number]),
+        )
+        fit = _label(each[number], method, own, record, values, *figures)
+        if moves is None:
+            return fit
+        return replace(fit, extras=_covariance(each[number], moves[number], uncertainty.exact))
 
     return list(map(labelled, range(len(each))))
+
+
+def _covariance(prepared: Prepared, moves: np.ndarray, exact: np.ndarray | None) -> Values:
+    """The covariance of those weights for which it is exact."""
+    params, count = prepared.problem.params, len(prepared.context.labels[CONTRASTED])
+    at = next(span.first for span in params.spans if span.dim == CONTRASTED) + np.arange(count)
+    kept = np.flatnonzero(np.isin(at, at if exact is None else exact) | (params.entries.free[at] == 0))
+    return {"covariance of": kept, "covariance": moves[:, kept].T @ moves[:, kept]}
 
 
 def _by_quadrature(problem: Problem, x: jax.Array) -> jax.Array:
@@ -103,11 +119,12 @@ def _tables(
         rows = slice(len(context.labels[dim]) if dim else 1)
         estimates[name], own = (np.asarray(each[name]).reshape(-1)[rows] for each in (values, variance))
         if own.any():
-            uncertain[name] = link, estimates[name], own + (own > 0) * shared[name] if name in shared else own
+            uncertain[column_name(name)] = link, estimates[name], own + (own > 0) * shared.get(name, 0)
     intervals = with_intervals(uncertain)
     tables: dict[str, Table] = {}
     for name, (dim, _) in reported.items():
-        tables.setdefault(dim or "", {}).update({name: estimates[name]} | intervals.get(name, {}))
+        column = column_name(name)
+        tables.setdefault(dim or "", {}).update({column: estimates[name]} | intervals.get(column, {}))
     return tables
 
 

@@ -22,7 +22,7 @@ from eigm.contract.effects import (
     unwhiten_effects,
 )
 from eigm.contract.params import Values, static
-from eigm.contract.protocols import WithHiddenStates, as_protocol
+from eigm.contract.protocols import LearnsItems, WithHiddenStates, as_protocol
 from eigm.contract.rows import Context
 from eigm.contract.step import SLOTS, Block
 from eigm.data.responses import Responses
@@ -239,7 +239,9 @@ def _given_counts(model: Any, values: Values, effects: Any, block: Block, counts
 
 def packed(model: Definition, log: Responses, context: Context) -> Block:
     """The log as a stack of blocks."""
-    count, parts = parts_of(log, BLOCK_ANSWERS)
+    # Items that are rated as answers arrive tie all learners together.
+    is_tied = isinstance(model, LearnsItems) and "item" in context.labels
+    count, parts = parts_of(log, log.size if is_tied else BLOCK_ANSWERS)
     own = stack(in_threads(lambda part: model.pack(part, context), parts), count)
     mesh = shared_mesh(log.processes)
     return own if mesh is None else join_stacks(own, count, log.processes, mesh)

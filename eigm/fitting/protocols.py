@@ -23,8 +23,12 @@ class KnowsCurvature:
         """For `Problems` at their optima, a list of each one's `Uncertainty`. `None` leaves it to differences."""
         return None
 
+    def exact_entries(self, constants: Values) -> Values:
+        """By parameter, an index of the entries whose errors must be exact at any size, as single numbers' are."""
+        return {}
+
     def shared_variance(self, values: Values, log: Responses) -> Values:
-        """Variance that standard errors miss when they take each table given the others."""
+        """Variance that a table's standard errors miss when they take it given the others."""
         return {}
 
     def confounding(self, values: Values) -> Values:

@@ -16,7 +16,7 @@ from eigm.data.processes import Processes
 from eigm.data.read.options import Options
 from eigm.data.read.pipeline import read, read_with
 from eigm.data.responses import Responses
-from eigm.errors import BatchWarning, BoundaryWarning, ConvergenceWarning, DataError, listed
+from eigm.errors import WARNINGS, BatchWarning, DataError, listed
 from eigm.fitting.jobs import Job, attempt, estimate_each
 from eigm.inference import progress
 from eigm.inference.devices.choice import computing_on, dtype_name
@@ -166,10 +166,11 @@ def _warn(results: Mapping[Any, Fit | Exception]) -> None:
         warn(failed, "failed, and their entries hold the errors", results[failed[0]], BatchWarning)
     fits = {key: result for key, result in results.items() if isinstance(result, Fit)}
     kinds = {
-        "convergence": ("did not converge", ConvergenceWarning),
-        "boundary": ("have estimates at a bound", BoundaryWarning),
+        "convergence": "did not converge",
+        "boundary": "have estimates at a bound",
+        "unlinked": "have learners who cannot be compared",
     }
-    for kind, (what, category) in kinds.items():
+    for kind, what in kinds.items():
         found = {key: fit.warnings[kind] for key, fit in fits.items() if kind in fit.warnings}
         if found:
-            warn(list(found), what, next(iter(found.values())), category)
+            warn(list(found), what, next(iter(found.values())), WARNINGS[kind])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,9 +16,9 @@ from eigm.contract.estimates import Estimates
 from eigm.contract.protocols import Smooths, as_protocol
 from eigm.data.read.pipeline import Source
 from eigm.data.responses import Responses
-from eigm.errors import BoundaryWarning, ConvergenceWarning
+from eigm.errors import WARNINGS
 from eigm.inference.devices.choice import computing_on
-from eigm.results import saving
+from eigm.results import saving, tables
 from eigm.results.listed_items import listed_bank
 from eigm.results.skills import skills_in
 from eigm.results.summary import Summary, headline, summarise
@@ -139,6 +140,14 @@ class Fit(Estimates):
 
         return to_arviz(self, log, log_likelihood, predictive)
 
+    def table(self) -> pd.DataFrame:
+        """Every estimate of `params` in a row of its own, with its scale, standard error and 95% interval."""
+        return tables.long_table(self)
+
+    def contrast(self, weights: Mapping[str, float]) -> pd.Series:
+        """A weighted sum of features' weights, such as `{"hint[full]": 1, "hint[some]": -1}`, with its interval."""
+        return tables.contrast(self, weights)
+
     def summary(self) -> Summary:
         """The fit and its estimates as text."""
         return summarise(self)
@@ -153,6 +162,4 @@ class Fit(Estimates):
     def warn(self) -> None:
         """Issue the fit's `warnings`."""
         for kind, message in self.warnings.items():
-            warnings.warn(
-                message, BoundaryWarning if kind == "boundary" else ConvergenceWarning, stacklevel=4
-            )
+            warnings.warn(message, WARNINGS[kind], stacklevel=4)

@@ -29,15 +29,15 @@ def to_arviz(fit: Estimates, log: Source | None, log_likelihood: bool, predictiv
     groups = {"posterior": _posterior(fit), "sample_stats": _statistics(fit)}
     if log_likelihood or predictive:
         answers = _answers(fit, log)
-        rows = {"answer": answers.table.index[answers.table_row].to_flat_index().to_numpy()}
-        groups["observed_data"] = xr.Dataset({"correct": ("answer", answers.correct)}, rows)
-        groups["constant_data"] = xr.Dataset(
-            {"learner_of": ("answer", np.asarray(answers.learner.text()))}, rows
-        )
+        # `loo_pit` needs the same units in all three groups.
+        unit = "learner" if log_likelihood and predictive else "answer"
+        groups |= _observed(answers, unit)
         if log_likelihood:
             groups["log_likelihood"] = _log_likelihood(fit, answers)
         if predictive:
-            groups["posterior_predictive"] = _predictive(fit, answers).assign_coords(rows)
+            groups["posterior_predictive"] = _predictive(fit, answers, unit, groups["observed_data"])
+    # `compare` pairs learners by position, whatever order the logs had.
+    groups = {name: own.sortby("learner") if "learner" in own.dims else own for name, own in groups.items()}
     tree = xr.DataTree.from_dict(groups)
     return arviz.InferenceData.from_datatree(tree) if arviz.__version__.startswith("0.") else tree
 
@@ -78,7 +78,7 @@ def _posterior(fit: Estimates) -> xr.Dataset:
     for dim, table in fit.tables.items():
         shown = "skill" if dim == "component" else dim
         for name in (name for name in table if f"{name}_se" in table):
-            draws = fit.draws[name] if name in fit.draws else fit.extras[f"derived {name}"]
+            draws = fit.draws_of(name)
             variables[name] = shown, draws[:, : len(table[name])] if dim else draws
             labels |= {shown: fit.context.labels[dim].to_numpy()} if dim else {}
     return _by_chain(fit, variables, labels)
@@ -102,10 +102,25 @@ def _log_likelihood(fit: Estimates, log: Responses) -> xr.Dataset:
     return _by_chain(fit, {"correct": ("learner", terms)}, {"learner": log.learner.names.to_numpy()})
 
 
-def _predictive(fit: Estimates, log: Responses) -> xr.Dataset:
+def _observed(log: Responses, unit: str) -> dict[str, xr.Dataset]:
+    if unit == "learner":
+        labels, share = {unit: log.learner.names.to_numpy()}, log.learner.counts(log.correct) / log.lengths
+        own = {"correct": share}, {"answers": log.lengths}
+    else:
+        rows = log.table.index[log.table_row]
+        # NetCDF takes no tuples, such as the source and row of a log of several sources.
+        rows = rows.map(lambda parts: ": ".join(map(str, parts))) if rows.nlevels > 1 else rows
+        labels, own = {unit: rows.to_numpy()}, ({"correct": log.correct}, {"learner_of": log.learner.text()})
+    return {
+        group: xr.Dataset({name: (unit, np.asarray(each)) for name, each in variables.items()}, labels)
+        for group, variables in zip(("observed_data", "constant_data"), own, strict=True)
+    }
+
+
+def _predictive(fit: Estimates, log: Responses, unit: str, observed: xr.Dataset) -> xr.Dataset:
     chains, draws = fit.record["chains"], fit.record["draws"]
-    thinned = np.linspace(0, draws - 1, min(draws, REPLICATES_PER_CHAIN)).astype(int)
+    count = draws if unit == "learner" else min(draws, REPLICATES_PER_CHAIN)
+    thinned = np.linspace(0, draws - 1, count).round().astype(int)
     kept = padded_draws(fit.draws, (draws * np.arange(chains)[:, None] + thinned).ravel())
-    return _by_chain(
-        fit, {"correct": ("answer", replicate(fit.model, fit.context, kept, log))}, {"draw": thinned}
-    )
+    answers = replicate(Scorer(fit), kept, log, unit == "learner")
+    return _by_chain(fit, {"correct": (unit, answers)}, {"draw": thinned, unit: observed[unit].to_numpy()})

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import pandas as pd
 
-from eigm.contract.estimates import Estimates
+from eigm.contract.estimates import SUFFIXES, Estimates, estimated_columns
 
 MOST_ROWS = 20
-SUFFIXES = ("_se", "_low", "_high")
 
 
 class Summary(str):
@@ -37,10 +36,15 @@ def headline(fit: Estimates) -> str:
     return "\n".join([*lines, f"params: {', '.join(tables)}"])
 
 
+def _shown(number: float) -> str:
+    """Four decimals, unless they would leave fewer than two digits."""
+    return f"{number:.2e}" if 0 < abs(number) < 0.001 else f"{number:.4f}"
+
+
 def summarise(fit: Estimates) -> Summary:
     parts = [headline(fit).rpartition("\n")[0], *(f"Warning: {message}" for message in fit.warnings.values())]
     for name, table in fit.params.items():
-        estimates = [column for column in table if not column.endswith(SUFFIXES)]
+        estimates = estimated_columns(table)
         if name == "population":
             row = table.iloc[0]
             columns = {
@@ -50,7 +54,5 @@ def summarise(fit: Estimates) -> Summary:
             shown = pd.DataFrame(columns, estimates, dtype=float).dropna(axis=1, how="all")
         else:
             shown = table if len(estimates) <= 2 else table[estimates]
-        parts.append(
-            f"{name}\n{shown.to_string(max_rows=MOST_ROWS, float_format='{:.4f}'.format, na_rep='')}"
-        )
+        parts.append(f"{name}\n{shown.to_string(max_rows=MOST_ROWS, float_format=_shown, na_rep='')}")
     return Summary("\n\n".join(parts))

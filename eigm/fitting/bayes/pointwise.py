@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from eigm.contract.params import Values
 from eigm.contract.protocols import as_protocol
-from eigm.contract.rows import Context, Row, encode
+from eigm.contract.rows import Row, encode
 from eigm.contract.step import Block, State, Stepper, Wrapped
+from eigm.data.lanes import Lanes
 from eigm.data.responses import Responses
+from eigm.fitting.bayes.credit import Credit
 from eigm.fitting.problem import Problem
 from eigm.fitting.protocols import GuidesSamplers
 from eigm.inference.devices.compiled import jit
 from eigm.inference.devices.threads import in_threads
 from eigm.scoring import tracing
+from eigm.scoring.scorer import Scorer
 
 
 def for_each_draw(function: Callable[[Any], Any], draws: Any, at_once: int) -> Any:
@@ -60,42 +64,63 @@ class _Answering(Wrapped):
         return {"p_correct": self.model.predict(values, state, row)["p_correct"]}
 
     def update(self, values: Values, state: State, row: Row, y: jax.Array) -> State:
-        right = y < self.predict(values, state, row)["p_correct"]
-        return self.model.update(values, state, row, right.astype(y.dtype))
+        outcome = values["credit"].drawn(self.predict(values, state, row)["p_correct"], y, jnp)
+        return self.model.update(values, state, row, outcome)
+
+    def describe(self, values: Values, state: State, row: Row) -> Row:
+        return {}
 
 
 @partial(jit, static_argnums=0)
-def _answer(model: Stepper, values: Values, block: Block, uniform: jax.Array) -> jax.Array:
+def _chances(step: Stepper, values: Values, block: Block, uniform: jax.Array) -> jax.Array:
     block = block | {"cells": block["cells"] | {"y": uniform}}
-    return uniform < tracing.scan(_Answering(model), values, block)["p_correct"]
+    return tracing.scan(_Answering(step), values, block)["p_correct"]
 
 
-def _answering(model: Any, context: Context, log: Responses) -> Callable[[Values, Any], np.ndarray]:
+def _answering(scorer: Scorer, credit: Credit, log: Responses) -> Callable[[Values, Any], np.ndarray]:
     """`(values, rng) -> answers`. A model whose predictions are not its predictive distribution draws its own."""
-    lanes, block = tracing.pack(log, encode(log, model.inputs(context), context), model.slots)
-    block = jax.device_put(block)
+    model, guides = scorer.model, as_protocol(GuidesSamplers, scorer.model)
+
+    @cache
+    def packed() -> tuple[Lanes, Block]:
+        lanes, block = tracing.pack(log, encode(log, scorer.inputs, scorer.context), model.slots)
+        return lanes, jax.device_put(block)
 
     def answer(values: Values, rng: np.random.Generator) -> np.ndarray:
-        if (
-            chances := as_protocol(GuidesSamplers, model).new_learners(values, log, context, rng)
-        ) is not None:
-            return rng.random(log.size) < chances
-        return lanes.collect(_answer(model.structure, values, block, lanes.spread(rng.random(log.size))))
+        chances, uniform = guides.new_learners(values, log, scorer.context, rng), rng.random(log.size)
+        if chances is None:
+            lanes, block = packed()
+            chances = _chances(model.structure, values | {"credit": credit}, block, lanes.spread(uniform))
+            chances = lanes.collect(chances)
+        return credit.drawn(np.asarray(chances), uniform)
 
     return answer
 
 
-def replicate(model: Any, context: Context, draws: Values, log: Responses) -> np.ndarray:
-    """Answers `[draws, answers]` of new learners who meet the log's items in the log's order."""
+def replicate(scorer: Scorer, draws: Values, log: Responses, by_learner: bool) -> np.ndarray:
+    """The answers of new learners who meet the log's items in the log's order.
 
-    def of_draw(answer: Any, each: Any) -> np.ndarray:
+    They are `[draws, answers]`, or else each learner's mean, `[draws, learners]`.
+    """
+    is_partial = not np.isin(log.correct, (0, 1)).all()
+    predicted = scorer.trace_answers(log, only=("p_correct",))["p_correct"] if is_partial else log.correct
+    credit, (scored, constants) = Credit.of(log.correct, predicted), scorer.values
+    # What only mastery and proficiency read plays no part, so any draw's will do.
+    constants = {name: each[0] for name, each in scored.items()} | constants
+
+    def of_draw(part: Responses, answer: Any, each: Any) -> np.ndarray:
         draw, seed = jax.tree.map(lambda leaf: leaf[0], each)
-        return answer(dict(context.constants) | draw, np.random.default_rng(seed)).astype(np.int8)[None]
+        answers = answer(constants | draw, np.random.default_rng(seed))
+        if by_learner:
+            return (part.learner.counts(answers) / part.lengths)[None]
+        return answers.astype(np.float32 if is_partial else np.int8)[None]
 
     rng, count = np.random.default_rng(0), len(next(iter(draws.values())))
     parts = [
         for_each_draw(
-            partial(of_draw, _answering(model, context, part)), (draws, rng.integers(2**63, size=count)), 1
+            partial(of_draw, part, _answering(scorer, credit, part)),
+            (draws, rng.integers(2**63, size=count)),
+            1,
         )
         for part in log.blocks(tracing.BLOCK_ANSWERS)
     ]

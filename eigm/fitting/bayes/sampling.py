@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from eigm.contract.definition import Definition
-from eigm.contract.estimates import Estimates, Table, counts_of
+from eigm.contract.estimates import Estimates, Table, column_name, counts_of
 from eigm.contract.params import Values
 from eigm.contract.rows import Context
 from eigm.data.responses import Responses
@@ -79,7 +79,7 @@ def estimate_posterior(model: Definition, log: Responses, method: Method, seed: 
 
     tables: dict[str, Table] = {}
     for name, draws in shown.items():
-        tables.setdefault(dims[name] or "", {}).update(_columns(name, draws.reshape(len(x), -1)))
+        tables.setdefault(dims[name] or "", {}).update(_columns(column_name(name), draws.reshape(len(x), -1)))
     record = (
         counts_of(log)
         | {"chains": method.chains, "draws": count, "warmup": method.warmup, "thin": thin}
@@ -88,7 +88,7 @@ def estimate_posterior(model: Definition, log: Responses, method: Method, seed: 
     if "diverging" in statistics:
         record |= {"divergences": int(statistics["diverging"].sum()), "restarts": restarts}
     extras = {f"statistic {name}": each for name, each in statistics.items() if name != "x"}
-    extras |= {f"derived {name}": each for name, each in shown.items() if name not in params}
+    extras |= {f"derived {column_name(name)}": each for name, each in shown.items() if name not in params}
     means = {name: values[name].mean(axis=0, keepdims=True) for name in params}
     figures = float(by_learner(problem, means).sum()), record, _warnings(model, method, record)
     return Estimates(

@@ -7,7 +7,7 @@ variance of any function by differentiating it along each row.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ class Probes(NamedTuple):
     """Disjoint sets of coordinates to nudge, and what makes a spread of the Hessian times each set's axes."""
 
     sets: list[np.ndarray]
-    spread: Callable[[np.ndarray], np.ndarray]  # of those products, `[sets, size]`
+    spread: Callable[[np.ndarray], Any]  # of those products, `[sets, size]`
 
 
 def nudged(x: np.ndarray, probes: Sequence[Probes]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -63,30 +63,49 @@ def coupled_probes(coupled: np.ndarray, between: np.ndarray, others: np.ndarray)
     return Probes([coupled, *others[:, None]], spread)
 
 
-def separate_probes(tables: Sequence[np.ndarray]) -> Probes:
-    """For the covariance within each row of each `table[rows, k]`, with all else held at its estimate.
+class Tables:
+    """The covariance within each row of each `table[rows, k]`, with all else held at its estimate.
 
     An entry of -1 is no coordinate. Rows are nudged together, so whatever couples them leaks in. A table of one
     column can afford to nudge them a quarter at a time.
     """
-    colours = [min(4 if table.shape[1] == 1 else 1, len(table)) for table in tables]
-    parts = [
-        table[first::count] for table, count in zip(tables, colours, strict=True) for first in range(count)
-    ]
 
-    def spread(columns: np.ndarray) -> np.ndarray:
-        spreads, found = [], iter(columns)
-        for table, count in zip(tables, colours, strict=True):
+    def __init__(self, tables: Sequence[np.ndarray]) -> None:
+        self._tables = tables
+        self._colours = [min(4 if table.shape[1] == 1 else 1, len(table)) for table in tables]
+        parts = [
+            t[first::count] for t, count in zip(tables, self._colours, strict=True) for first in range(count)
+        ]
+        self.sets = [column[column >= 0] for part in parts for column in part.T]
+
+    def roots(self, columns: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Each table with its rows' `inverse_root`, from the Hessian's products with the sets."""
+        roots, found = [], iter(columns)
+        for table, count in zip(self._tables, self._colours, strict=True):
             present, blocks = table >= 0, np.zeros((*table.shape, table.shape[1]))
             for first, k in product(range(count), range(table.shape[1])):
                 blocks[first::count, :, k] = next(found)[table[first::count]]
             both = present[:, :, None] & present[:, None]
-            root = inverse_root(np.where(both, blocks, np.eye(table.shape[1])))
-            spreads.append(np.zeros((table.shape[1], columns.shape[1])))
-            spreads[-1][:, table[present]] = root[present].T
-        return np.concatenate(spreads)
+            roots.append((table, inverse_root(np.where(both, blocks, np.eye(table.shape[1])))))
+        return roots
 
-    return Probes([column[column >= 0] for part in parts for column in part.T], spread)
+
+def spread_of(roots: Sequence[tuple[np.ndarray, np.ndarray]], size: int) -> np.ndarray:
+    """A spread that is right within each row of each table."""
+    spreads = [np.zeros((0, size))]
+    for table, root in roots:
+        spreads.append(np.zeros((table.shape[1], size)))
+        spreads[-1][:, table[table >= 0]] = root[table >= 0].T
+    return np.concatenate(spreads)
+
+
+def solved_by(roots: Sequence[tuple[np.ndarray, np.ndarray]], vectors: np.ndarray) -> np.ndarray:
+    """The tables' covariance times each of `vectors[k, size]`."""
+    solved = np.zeros_like(vectors)
+    for table, root in roots:
+        own = (vectors[:, table] * (table >= 0)).transpose(1, 0, 2) @ (root @ root.swapaxes(1, 2))
+        solved[:, table[table >= 0]] = own.transpose(1, 0, 2)[:, table >= 0]
+    return solved
 
 
 def _spread(coordinates: np.ndarray, hessian: np.ndarray, size: int) -> np.ndarray:

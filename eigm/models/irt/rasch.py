@@ -66,7 +66,7 @@ class Rasch(HasAbility, Model, KnowsCurvature, ByLabel, Smooths):
 
     def shared_variance(self, values: Values, log: Responses) -> Values:
         of_mean = values["sd"] ** 2 / (self.units(log).max() + 1)
-        return {"mean" if "mean" in values else "difficulty": of_mean}
+        return {} if "mean" in values else {"difficulty": of_mean}
 
     # The likelihood.
 

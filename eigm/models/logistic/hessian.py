@@ -22,6 +22,7 @@ from eigm.fitting.uncertainty import Uncertainty
 from eigm.inference.devices.work import working_on
 from eigm.inference.methods import PointEstimate
 from eigm.inference.search.preconditioners import EachOwn
+from eigm.inference.spreads import added_variances
 
 MOST_DENSE = 4000  # with more weights than this besides the items, the general methods take over
 ROWS_AT_ONCE = 2048
@@ -69,14 +70,24 @@ class Root(NamedTuple):
         return variance
 
 
+class Curvature(NamedTuple):
+    """The negative log posterior's Hessian in the unconstrained numbers, in its two sparse parts."""
+
+    data: Any
+    prior: Any
+    free: np.ndarray
+    values: Values
+    residuals: np.ndarray  # [blocks, answers]
+
+
 def search(problems: Problems, method: PointEstimate) -> np.ndarray | None:
     """The problems' best `x`, sought in coordinates in which the Hessian at the start is the identity."""
     if method.optimizer is not None or _too_dense(problems):
         return None
     x, size, roots = np.zeros_like(problems.limit), len(problems.limit[0]), []
-    for problem, hessian, _, values in _hessians(problems, x, least=0.1):
-        stretch = _stretch(problem, values, size)
-        roots.append(Root.of(stretch.T @ hessian @ stretch, _is_dense(problem, size)))
+    for problem, own in _hessians(problems, x, least=0.1):
+        stretch = _stretch(problem, own.values, size)
+        roots.append(Root.of(stretch.T @ (own.data + own.prior) @ stretch, _is_dense(problem, size)))
     return problems.minimise(x, method.tolerance, method.max_steps, EachOwn(roots)).x
 
 
@@ -92,19 +103,58 @@ def _too_dense(problems: Problems) -> bool:
     return any(_is_dense(problem, problem.params.size).sum() > MOST_DENSE for problem in problems.each)
 
 
-def _variances(problem: Problem, hessian: Any, free: np.ndarray, values: Values) -> Values:
-    variance = free * Root.of(hessian, _is_dense(problem, len(free))).variances()
-    at = problem.coordinates
-    found = {name: variance[at[name]] for name in problem.params}
+def _variances(problem: Problem, own: Curvature) -> Values:
+    values, at = own.values, problem.coordinates
+    root = Root.of(own.data + own.prior, _is_dense(problem, len(own.free)))
+    given_spreads = variance = own.free * root.variances()
+    if not problem.has_effects:
+        variance = np.maximum(variance, own.free * _by_learners(problem, own, root))
     spreads = {f"{name}_sd": at[name][problem.params[name].free] for name in _pooled(problem)}
     if problem.has_effects:
         spreads["sd"] = _units(problem)[problem.blocks["learner"] > 0]
-    for name, members in spreads.items():
+    found, variance = {}, variance.copy()
+    for spread, members in spreads.items():
         # Fisher's information about a spread's logarithm comes from how reliable its members are.
-        param, square = problem.params[name], max(values[name] ** 2, 1e-16)
-        information = 2 * np.sum((1 - variance[members] / square) ** 2) + _precision(param.prior, 1e-7)
-        found[name] = param.free * square / information
-    return found
+        param, name, square = (
+            problem.params[spread],
+            spread.removesuffix("_sd"),
+            max(values[spread] ** 2, 1e-16),
+        )
+        precision = _precision(param.prior, 1e-7)
+        doubt = param.free / (2 * np.sum((1 - given_spreads[members] / square) ** 2) + precision)
+        if doubt and name != spread:
+            mean = at.get(f"{name}_mean", members[:0])
+            offsets = values[name][problem.params[name].free] - values.get(f"{name}_mean", 0)
+            prior = (
+                (param.prior.loc if isinstance(param.prior, Normal) else np.log(values[spread])),
+                precision,
+            )
+            of_members, of_mean, doubt = added_variances(
+                offsets, given_spreads[members], given_spreads[mean].sum(), values[spread], doubt, prior
+            )
+            variance[members] += of_members
+            variance[mean] += of_mean * own.free[mean]
+        found[spread] = square * doubt
+    return {name: variance[at[name]] for name in problem.params} | found
+
+
+def _by_learners(problem: Problem, own: Curvature, root: Root) -> np.ndarray:
+    """The sandwich estimate of each variance, which takes only learners to be independent."""
+    size, dense = len(own.free), root.dense
+    moves = sparse.eye_array(size, format="csr")[:, dense] - root.lean  # of all entries, with the dense ones
+    meat, learners = (moves.T @ own.prior @ moves).toarray(), np.count_nonzero(problem.blocks["learner"])
+    for design, learner in zip(
+        _designs(problem, own.residuals, size), problem.blocks["answers"]["learner"], strict=True
+    ):
+        scores = (
+            sparse.csr_array((np.ones(len(learner)), (learner, np.arange(len(learner))))) @ design @ moves
+        )
+        meat += (scores.T @ scores).toarray() * learners / max(learners - 1, 1)
+    return root._replace(root=root.root @ _square_root(root.root.T @ meat @ root.root)).variances()
+
+
+def _square_root(matrix: np.ndarray) -> np.ndarray:
+    return np.linalg.cholesky(matrix + (1e-9 + 1e-9 * np.trace(matrix)) * np.eye(len(matrix)))
 
 
 def _pooled(problem: Problem) -> list[str]:
@@ -132,33 +182,32 @@ def _precision(prior: Any, least: float) -> Any:
     return np.fmax(1 / np.asarray(variance), least)
 
 
-def _weights(problem: Problem, x: jax.Array) -> tuple[Values, jax.Array]:
-    """The values at `x`, and each answer's curvature `[blocks, answers]`."""
+def _weights(problem: Problem, x: jax.Array) -> tuple[Any, ...]:
+    """The values at `x`, and each answer's curvature and residual, `[blocks, answers]`."""
     values = problem.values_and_prior(x)[0]
     placement = problem.place(x) if problem.variational else problem.placement
     effects = None if placement is None else placement.centre
     p = jax.nn.sigmoid(jax.vmap(problem.model.logits, (None, 0, 0))(values, effects, problem.blocks))
     curvature = p * (1 - p) / problem.constants.get("dispersion", 1)
-    return values, jnp.where(problem.blocks["answers"]["learner"] > 0, curvature, 0)
+    answers = problem.blocks["answers"]
+    return values, *(jnp.where(answers["learner"] > 0, each, 0) for each in (curvature, answers["y"] - p))
 
 
-def _hessians(
-    problems: Problems, x: np.ndarray, least: float
-) -> Iterator[tuple[Problem, Any, np.ndarray, Values]]:
-    """Each problem, with its `_hessian` at `x` and its values there."""
+def _hessians(problems: Problems, x: np.ndarray, least: float) -> Iterator[tuple[Problem, Curvature]]:
     with working_on(once=True):
-        stacks, weights = problems.stack.map(_weights, x)
+        stacks, weights, residuals = problems.stack.map(_weights, x)
     for number, problem in enumerate(problems.each):
         values = {name: stack[number] for name, stack in stacks.items()}
-        hessian, free = _hessian(problem, values, weights[number], least)
-        yield problem, hessian, free, values
+        yield (
+            problem,
+            Curvature(*_hessian(problem, values, weights[number], least), values, residuals[number]),
+        )
 
 
-def _hessian(problem: Problem, values: Values, weights: np.ndarray, least: float) -> tuple[Any, np.ndarray]:
-    """The negative log posterior's Hessian in the unconstrained numbers, and which of them are free.
-
-    `least` is the curvature given to a number without a prior.
-    """
+def _hessian(
+    problem: Problem, values: Values, weights: np.ndarray, least: float
+) -> tuple[Any, Any, np.ndarray]:
+    """`Curvature`'s first three. `least` is the curvature given to a number without a prior."""
     at, units = problem.coordinates, _units(problem)
     size = units.max() + 2 if problem.has_effects else problem.params.size
     free, precision = np.zeros(size), np.ones(size)
@@ -176,8 +225,8 @@ def _hessian(problem: Problem, values: Values, weights: np.ndarray, least: float
         free[units], precision[units] = 1, max(values["sd"], 1e-8) ** -2
     only_free = sparse.diags_array(free)
     information = sum(design.T.tocsr() @ design for design in _designs(problem, np.sqrt(weights), size))
-    hessian = only_free @ information @ only_free + offsets.T @ sparse.diags_array(precision) @ offsets
-    return hessian.tocsr(), free
+    prior = offsets.T @ sparse.diags_array(precision) @ offsets
+    return (only_free @ information @ only_free).tocsr(), prior.tocsr(), free
 
 
 def _toward_mean(problem: Problem, name: str, entries: np.ndarray, size: int) -> Any:

@@ -13,7 +13,7 @@ import pandas as pd
 from scipy.special import logit
 
 from eigm.contract.estimates import Estimates
-from eigm.contract.params import SLOPE_SCALE, Link, Normal, Param, Pooled, Values
+from eigm.contract.params import Link, Normal, Param, Pooled, Values
 from eigm.contract.protocols import Amends, Smooths
 from eigm.contract.rows import Context, Input, Row, encode, labels_in
 from eigm.contract.settings import choice, number
@@ -47,7 +47,8 @@ class DynamicRasch(Model, KnowsCurvature, Amends, Smooths):
     Difficulties that the log lacks are estimated with the curve.
 
     Attributes:
-        clock: "iteration", or "time" for the time since the learner's first answer.
+        clock: "iteration", or "time".
+        origin: Time counts from each learner's "first" answer, or is "shared", as age or the date is.
         half_life: How long, on that clock, the correlation between a learner's deviations takes to halve.
         spread: The abilities' standard deviation where the curve starts.
         spread_ratio: That deviation at the curve's end, divided by `spread`.
@@ -59,9 +60,15 @@ class DynamicRasch(Model, KnowsCurvature, Amends, Smooths):
     spread: float | None = number(least=0)
     spread_ratio: float | None = number(least=0, open=True)
     dispersion: float | None = number(None, LEAST_DISPERSION, 1)
+    origin: Literal["first", "shared"] = choice("first", "shared")
 
     name = "dynamic-rasch"
     methods = ("map", "ml", "nuts")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.origin == "shared" and self.clock != "time":
+            raise ValueError('origin="shared" needs clock="time", and a log whose time is the shared clock')
 
     # The log.
 
@@ -73,7 +80,7 @@ class DynamicRasch(Model, KnowsCurvature, Amends, Smooths):
         # Progress is the share of answers given so far, so the curve is stiffer where few learners remain.
         middle = (np.cumsum(n) - n / 2) / log.size
         _require_separable(log, middle[level])
-        if self.clock == "time":
+        if self.clock == "time" and self.origin == "first":
             _require_separable(log, log.iteration)
         progress = clocks.padded_like_labels((middle - middle[0]) / (np.ptp(middle) or 1))
         wave = np.arange(1, round_up(WAVES + 1) + 1)
@@ -95,12 +102,14 @@ class DynamicRasch(Model, KnowsCurvature, Amends, Smooths):
         return items.inputs(context) | ({"time": clocks.TIME} if self.clock == "time" else {})
 
     def _clock(self, log: Responses) -> np.ndarray:
-        """Each answer's iteration, or its time since the learner's first. It never runs backward."""
+        """Each answer's iteration, or its time since the origin. It never runs backward."""
         if self.clock == "iteration":
             return log.iteration
         time = encode(log, {"time": clocks.TIME}, Context())["time"]
         answered = pd.Series(np.where(np.isnan(log.correct), -np.inf, time))
         latest = answered.groupby(log.learner.codes).cummax().to_numpy()
+        if self.origin == "shared":
+            return np.maximum(time, latest)
         first = answered.replace(-np.inf, np.nan).groupby(log.learner.codes).transform("first").to_numpy()
         return np.where(np.isfinite(latest), np.maximum(time, latest) - first, 0)
 
@@ -159,17 +168,8 @@ class DynamicRasch(Model, KnowsCurvature, Amends, Smooths):
         _, level, n = np.unique(self._clock(log), return_inverse=True, return_counts=True)
         return ((np.cumsum(n) - n / 2) / log.size)[level]
 
-    def shared_variance(self, values: Values, log: Responses) -> Values:
-        """Beside estimated difficulties, a trend shows only within items."""
-        if log.item is None or not np.isnan(items.known_by_item(log)).any():
-            return {}
-        when = self._when(log)
-        information = items.information(log.item, log.correct).sum() / values["dispersion"]
-        of_trend = 1 / (information * _variance_within_items(log, when) + SLOPE_SCALE**-2) - 1 / (
-            information * when.var() + SLOPE_SCALE**-2
-        )
-        progress = values["progress"][: int(values["last_level"]) + 1]
-        return {"growth": of_trend * progress**2, "mean": of_trend * (progress - 0.5) ** 2}
+    def exact_entries(self, constants: Values) -> Values:
+        return {"bend": slice(None)}  # the curve follows from these and single numbers
 
     def derive(self, values: Values) -> Values:
         mean, sd = _curve(values, slice(None))
@@ -209,9 +209,12 @@ class DynamicRasch(Model, KnowsCurvature, Amends, Smooths):
         """The learner's clock at this row, and the belief there, with the logit's offset and loading."""
         now = {"count": learner["count"] + 1, "clock": learner["count"] + 1}
         if self.clock == "time":
-            now["first"] = jnp.where(learner["count"] > 0, learner["first"], row["time"])
-            now["clock"] = jnp.maximum(row["time"] - now["first"], learner["clock"])
-        persistence = _persistence(values, now["clock"] - learner["clock"])
+            begun = learner["count"] > 0
+            now["first"] = jnp.where(begun | (self.origin == "shared"), learner["first"], row["time"])
+            now["clock"] = jnp.maximum(
+                row["time"] - now["first"], jnp.where(begun, learner["clock"], -jnp.inf)
+            )
+        persistence = _persistence(values, jnp.maximum(now["clock"] - learner["clock"], 0))
         belief = drift.drifted(Belief(learner["mean"], learner["variance"]), persistence)
         mean, sd = _curve(values, clocks.level_in(values, now["clock"]))
         return now, belief, mean - items.difficulty(values, row), sd
@@ -257,7 +260,10 @@ class DynamicRasch(Model, KnowsCurvature, Amends, Smooths):
                 _last_answers(part),
             )
             start, end = path["ability"][first], path["ability"][last]
-            reach = Z_95 * np.hypot(path["change_sd"][first], of_curve[path["level"][last]])
+            between = np.sqrt(
+                np.abs(of_curve[path["level"][last]] ** 2 - of_curve[path["level"][first]] ** 2)
+            )
+            reach = Z_95 * np.hypot(path["change_sd"][first], between)
             growth = {
                 "growth": end - start,
                 "growth_low": end - start - reach,

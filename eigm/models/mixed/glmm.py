@@ -318,9 +318,8 @@ class GLMM(Model, WithEffects, KnowsCurvature, ByLabel, GuidesSamplers, Amends, 
 
         def derivatives(z: jax.Array) -> tuple[jax.Array, jax.Array]:
             slope, curvature = chebyshev.slope_and_curvature(heights, to_grid @ z[0])
-            return (slope @ to_grid - z[0])[None], (to_grid.T @ curvature @ to_grid + jnp.eye(len(ends)))[
-                None
-            ]
+            precision = _at_least_the_priors(to_grid.T @ curvature @ to_grid + jnp.eye(len(ends)))
+            return (slope @ to_grid - z[0])[None], precision[None]
 
         z = quadrature.find_modes(derivatives, learner["z"][None])
         z /= jnp.maximum(1, jnp.abs(to_grid @ z[0]).max())  # the grid says nothing beyond its edge
@@ -352,6 +351,13 @@ class GLMM(Model, WithEffects, KnowsCurvature, ByLabel, GuidesSamplers, Amends, 
         """The matrix from standardised effects to the deviations at the ends of the curve."""
         root = self.effect_root(values)
         return jnp.stack([root[0], root[0] + values["span"] * root[1]]) if self.slope else root
+
+
+def _at_least_the_priors(precision: jax.Array) -> jax.Array:
+    """Answers never widen a posterior here, but under a huge spread the grid's ripples can make it seem so."""
+    first, last, between = precision[0, 0], precision[-1, -1], precision[0, -1] * (len(precision) - 1)
+    least = (first + last) / 2 - jnp.hypot((first - last) / 2, between)
+    return precision + jnp.where(least < 0.99, 1 - least, 0) * jnp.eye(len(precision))
 
 
 def _coupling(problem: Problem, x: jax.Array) -> jax.Array:

@@ -6,12 +6,14 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
 from eigm.contract.params import Normal, Param, Values
 from eigm.contract.rows import Context, Input, Row, encode, has_column, labels_in, numbers_in
+from eigm.data.labels import Labels
 from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses
 from eigm.data.roles import LABEL_ROLES, plain
@@ -19,6 +21,7 @@ from eigm.errors import DataError, listed
 from eigm.models import history
 
 LOGITS = ("emission", "learn", "forget", "prior")
+MOST_EXACT = 30  # levels of a feature, for their errors to be exact on a large log
 MISSING = "the model uses it as a feature"
 
 Features = tuple[tuple[str, tuple[str, ...]], ...]
@@ -77,7 +80,7 @@ def prepare(features: Features, log: Responses) -> Context:
     """One weight for each numeric feature and for each level of a categorical one."""
     labels: dict[str, pd.Index] = {}
     weights: list[str] = []
-    layout, centres, shares = [], [], []
+    layout, centres, shares, references, exact = [], [], [], [], []
     for logit, name in _terms(features):
         numbers, first = _numbers(log, name), len(weights)
         if numbers is None:
@@ -85,18 +88,43 @@ def prepare(features: Features, log: Responses) -> Context:
             weights += [f"{logit}: {_column(name)}={level}" for level in levels.tolist()]
             counts = np.bincount(labels_in(log, _column(name)).codes_in(levels), minlength=len(levels))
             shares.append(log.processes.sum(counts) / log.total_answers)
+            references += [first + _reference(log, _column(name), levels)] * len(levels)
+            exact += [at == references[-1] or len(levels) <= MOST_EXACT for at in range(first, len(weights))]
         elif np.isnan(centre := log.processes.mean(numbers[~np.isnan(numbers)])):
             raise DataError(f"the feature {name!r} is blank throughout")
         else:
             weights.append(f"{logit}: {name}")
             shares.append(np.zeros(1))
+            references.append(-1)
+            exact.append(True)
         layout.append((first, len(weights) - first))
         centres.append(0.0 if numbers is None else centre)
     if not weights:
         return Context()
     constants = {"feature_layout": np.array(layout, np.int32), "feature_centre": np.array(centres)}
-    constants["feature_share"] = pad(np.concatenate(shares), round_up(len(weights) + 1))
+    room = round_up(len(weights) + 1)
+    constants |= {
+        "feature_share": pad(np.concatenate(shares), room),
+        "feature_reference": pad(np.array(references, np.int32), room, -1),
+        "feature_exact": pad(np.array(exact), room),
+    }
     return Context(labels | {"feature": pd.Index(weights)}, constants)
+
+
+def _reference(log: Responses, column: str, levels: pd.Index) -> int:
+    """The position of the first level: of a categorical's own order, else by number, else as text."""
+    if isinstance(dtype := log.column(column).dtype, pd.CategoricalDtype):
+        found = levels.get_indexer(Labels.of(dtype.categories).text())
+        if (found >= 0).any():
+            return int(found[found >= 0][0])
+    numbers = pd.to_numeric(levels, errors="coerce")
+    return int(np.lexsort((levels.argsort().argsort(), numbers.fillna(np.inf), levels == ""))[0])
+
+
+def differences(values: Values) -> jax.Array:
+    """Each level's weight less its reference level's. Alone, it could not be told from the logit's own level."""
+    reference = values["feature_reference"]
+    return values["weight"] - jnp.where(reference < 0, 0, values["weight"][reference])
 
 
 def inputs(features: Features, context: Context) -> dict[str, Input]:

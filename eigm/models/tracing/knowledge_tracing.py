@@ -15,13 +15,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from eigm.contract import bank
-from eigm.contract.params import Normal, Param, Pooled, Values
+from eigm.contract.params import Link, Normal, Param, Pooled, Values
 from eigm.contract.protocols import Shardable, Smooths, WithHiddenStates
 from eigm.contract.rows import Context, Input, Row
 from eigm.contract.settings import number
 from eigm.contract.step import Block, State
 from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses
+from eigm.fitting.protocols import KnowsCurvature
 from eigm.inference.devices.compiled import jit
 from eigm.inference.logistic import bounded, logit
 from eigm.models import history, items
@@ -40,7 +41,7 @@ def pooled_by_skill(given: float | None, start: Any, centre: float, information:
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class KnowledgeTracing(SlicesByMastery, Model, WithHiddenStates, Smooths, Shardable):
+class KnowledgeTracing(SlicesByMastery, Model, WithHiddenStates, Smooths, KnowsCurvature, Shardable):
     prior: float | None = number(None, 0, 1)
     learn: float | None = number(None, 0, 1)
     forget: float | None = number(None, 0, 1)
@@ -93,6 +94,17 @@ class KnowledgeTracing(SlicesByMastery, Model, WithHiddenStates, Smooths, Sharda
             "learn": pooled_by_skill(self.learn, 0.15, -1.7, 0.04 * changes, link="probability"),
             "forget": pooled_by_skill(self.forget, 0.03, -3.0, 0.015 * changes, link="probability"),
         } | features.parameters(self.features, log, context, flat)
+
+    def derive(self, values: Values) -> Values:
+        return values | ({"weight_": features.differences(values)} if "feature_reference" in values else {})
+
+    def reported(self, params: Mapping[str, Param]) -> dict[str, tuple[str | None, Link]]:
+        return {
+            "weight_" if name == "weight" else name: each for name, each in super().reported(params).items()
+        }
+
+    def exact_entries(self, constants: Values) -> Values:
+        return {"weight": constants["feature_exact"]} if self.features else {}
 
     @staticmethod
     def sequence_counts(log: Responses) -> np.ndarray:

@@ -21,7 +21,7 @@ from eigm.contract.step import NOT_YET_MASTERED, Block, State
 from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses
 from eigm.fitting.problem import Problem
-from eigm.fitting.protocols import GuidesSamplers, KnowsCurvature
+from eigm.fitting.protocols import GuidesSamplers
 from eigm.fitting.stacked import Problems
 from eigm.inference.methods import Method, PointEstimate, Sampling
 from eigm.inference.search.preconditioners import Ridges, Start
@@ -37,7 +37,7 @@ GAP_INFORMATION = 0.3  # about its logarithm at the start, as a share of that ab
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class KTIRT(HasAbility, KnowledgeTracing, KnowsCurvature, GuidesSamplers):
+class KTIRT(HasAbility, KnowledgeTracing, GuidesSamplers):
     """Knowledge tracing in which `p = sigmoid(ability - difficulty + c)`, where `c` is `c0` or, once mastered, `c1`.
 
     `c1 = c0 + gap` with `gap > 0`, so a right answer never counts against a learner.
@@ -117,7 +117,7 @@ class KTIRT(HasAbility, KnowledgeTracing, KnowsCurvature, GuidesSamplers):
             mean = jax.ops.segment_sum(share * difficulty, group, len(c1))[group]
             bounded = jnp.clip(difficulty - mean, -items.BOUND, items.BOUND)
             values = values | {"difficulty": jnp.where(share > 0, bounded, difficulty)}
-        return values | rates | {"c1": c1}
+        return super().derive(values) | rates | {"c1": c1}
 
     def reported(self, params: Any) -> dict[str, tuple[str | None, Link]]:
         own = {name: where for name, where in super().reported(params).items() if name != "centre_items"}
