@@ -142,7 +142,7 @@ def test_a_history_is_not_taken_again_at_a_restart(url):
         tracker = fitted("bkt").tracker(sample_log(), store=url)
     assert len(tracker.log()) == len(sample_log())
     tracker.forget("L01")
-    assert "L01" not in fitted("bkt").tracker(sample_log(), store=url)
+    assert "L01" not in fitted("bkt").tracker(sample_log().sample(frac=1, random_state=0), store=url)
     longer = pd.concat([sample_log().query("learner != 'L01'"), sample_log()[:3].assign(learner="new")])
     assert fitted("bkt").tracker(longer, store=url).learners()["answers"].sum() == len(longer)
 
@@ -180,6 +180,13 @@ def test_items_that_are_learned_are_shared_and_a_replay_leaves_them(url):
     assert newer.items().empty
     longer_bank = eigm.Elo().tracker(items=["another"], store=url)
     assert_same(longer_bank.items().drop("another").sort_index(), alone.items().sort_index())
+
+
+def test_a_longer_list_of_items_keeps_what_a_fits_tracker_learned(url):
+    first = fitted("elo").tracker(items=["x"], learn_items=True, store=url)
+    first.update("ana", 0, item="x")
+    later = fitted("elo").tracker(items=["x", "y"], learn_items=True, store=url)
+    assert later.items().loc["x"].tolist() == first.items().loc["x"].tolist()
 
 
 def test_forget_removes_every_row(url, tmp_path):

@@ -44,7 +44,9 @@ def test_elimination_gives_the_inverse_hessians_block(seed, count):
     factor = rng.normal(size=(30, 40)) * rng.lognormal(0, 0.5, (30, 1))
     hessian, few = factor @ factor.T, rng.choice(30, count, replace=False)
     inverse_diagonal = ~np.isin(np.arange(30), few) / np.diag(hessian)
-    solver = elimination.Elimination(few, hessian[few], lambda vectors: vectors * inverse_diagonal)
+    solver = elimination.Elimination(
+        few, hessian[few], lambda vectors: vectors * inverse_diagonal, inverse_diagonal[None]
+    )
     with patch.object(elimination, "LEAST_GAIN", 1e-12):
         while len(directions := solver.directions()):
             solver.absorb(directions, directions @ hessian)
@@ -70,6 +72,26 @@ def test_weights_means_and_spreads_have_the_full_hessians_errors_at_any_size(mod
     in_tables = whole["table"].isin(["items", "skills"]) | whole["label"].str.contains("item=")
     assert ratio[~in_tables].between(0.98, 1.02).all()
     assert ratio[in_tables].between(0.75, 1.3).all()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::eigm.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("shape", "feature", "method"),
+    [((320, 200, 30), "condition", "map"), ((320, 60, 30), "school", "map"), ((600, 60, 60), None, "ml")],
+)
+def test_ridges_many_levels_and_centred_items(shape, feature, method, monkeypatch):
+    frame = study(*shape).assign(school=lambda own: (own["learner"] % 32).astype("category"))
+    model = eigm.KTIRT(features={"emission": [feature]} if feature else {})
+    found = model.fit(frame, method).table()
+    monkeypatch.setattr(uncertainty, "JOINT_BUDGET", 10**12)
+    ratio = (
+        (found["estimate_se"] / model.fit(frame, method).table()["estimate_se"])
+        .groupby(found["parameter"])
+        .median()
+    )
+    assert ratio.filter(["weight", "c0_mean", "sd"]).between(0.97, 1.03).all()
+    assert 0.75 < ratio["difficulty"] < 1.33
 
 
 @pytest.mark.slow

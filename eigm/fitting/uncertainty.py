@@ -103,10 +103,16 @@ def _probes(
     # Each unit is a row of a table too, whose own errors nobody asks for.
     of_units = curvature.Tables([] if units is None else [units])
 
+    # Raising all of one parameter's entries, or all units, may be undone by lowering all of another's.
+    alike = [column[column >= 0] for table in _tables(problem, at) for column in table.T]
+    alike += [] if units is None else [units[:, 0]]
+    scale = problem.longest_moves()
+    shifts = np.array([scale * np.bincount(own, minlength=len(scale)) for own in alike if len(own)])
+
     def spread(columns: np.ndarray) -> Any:
         rows, own, others = np.split(columns, np.cumsum([len(few), len(tables.sets)]))
         roots = tables.roots(own)
-        solver = Elimination(few, rows, partial(curvature.solved_by, roots + of_units.roots(others)))
+        solver = Elimination(few, rows, partial(curvature.solved_by, roots + of_units.roots(others)), shifts)
         return curvature.spread_of(roots, columns.shape[1]), solver
 
     return curvature.Probes([*few[:, None], *tables.sets, *of_units.sets], spread), few

@@ -46,6 +46,9 @@ def _scale(name: str) -> str:
 
 
 def contrast(fit: Estimates, weights: Mapping[str, float]) -> pd.Series:
+    if not hasattr(weights, "items"):
+        raise TypeError(f"a contrast maps terms to numbers, and cannot be {weights!r}")
+    weights = dict(weights)
     if CONTRASTED not in fit.tables:
         raise ValueError(f"a contrast is among the weights of features, and {fit.model!r} has none")
     labels, (name, *_) = fit.context.labels[CONTRASTED], fit.tables[CONTRASTED]

@@ -57,8 +57,8 @@ class Tracker:
             from eigm.scoring.database import Database  # SQLAlchemy is slow to import
 
             maker = archive.digest([self._fit_digest, self.learn_items, archive.FORMAT_VERSION], {})
-            # With no log, what was learned of the items depends on the settings alone, and outlives a longer bank.
-            items = self._fit_digest if fit.record["answers"] else archive.digest(repr(fit.model), {})
+            # What was learned of the items outlives a longer list of them.
+            items = archive.digest(repr(fit.model), fit.draws if fit.record["answers"] else {})
             self._database = Database(store, maker, items, follower.sizes, follower.replay)
             self._lock = self._database.lock
         if history is not None:
@@ -130,9 +130,12 @@ class Tracker:
             self._update_batch(log)
             return
         # Were it taken again at each start, it would bring back the learners who have been forgotten since.
-        mark = archive.digest(
-            log.learner.names.tolist(), {"learner": log.learner.codes, "correct": log.correct}
-        )
+        names, order = log.learner.names.sort_values(return_indexer=True)
+        sums = {
+            "answers": log.lengths[order],
+            "credit": log.learner.counts(np.nan_to_num(log.correct))[order],
+        }
+        mark = archive.digest(names.tolist(), {name: each.round(6) for name, each in sums.items()})
         with self._lock:
             is_new = not self._database.has_mark(mark)
         if is_new:

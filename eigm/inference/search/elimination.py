@@ -12,7 +12,7 @@ from eigm.inference.search.curvature import inverse_root
 
 # Stop once a further step would raise no variance by this share. Later steps add up to more, so standard errors end
 # within about 2% of their limit.
-LEAST_GAIN = 3e-3
+LEAST_GAIN = 1e-3
 MOST_ROUNDS = 40
 
 
@@ -23,12 +23,19 @@ class Elimination:
         few: The coordinates.
         columns: The Hessian's rows for them, `[few, size]`.
         roughly_inverse: A rough inverse of the Hessian among the others, for `[k, size]`. It gives 0 elsewhere.
+        first: Directions among the others to begin with. They should span any ridge that the rough inverse misses,
+            or the little that each step gains along it would pass for convergence.
     """
 
     def __init__(
-        self, few: np.ndarray, columns: np.ndarray, roughly_inverse: Callable[[np.ndarray], np.ndarray]
+        self,
+        few: np.ndarray,
+        columns: np.ndarray,
+        roughly_inverse: Callable[[np.ndarray], np.ndarray],
+        first: np.ndarray,
     ) -> None:
         self._few, self._precondition, self._rounds = few, roughly_inverse, 0
+        self._first = first
         self._schur, self._residual = columns[:, few], columns.copy()
         self._follow = np.zeros_like(columns)  # how the others move with each of the few
         # Directions that are orthonormal under the Hessian, and its products with them.
@@ -36,6 +43,8 @@ class Elimination:
 
     def directions(self) -> np.ndarray:
         """`[k, size]`, each with 1 as its largest entry."""
+        if not self._rounds and len(self._first) and len(self._few):
+            return self._first / np.abs(self._first).max(axis=1, keepdims=True)
         residual = inverse_root(self._schur).T @ self._residual  # of combinations with unit variance
         steps = self._precondition(residual)
         gains, mixes = np.linalg.eigh(steps @ residual.T)

@@ -21,7 +21,7 @@ from eigm.errors import DataError, listed
 from eigm.models import history
 
 LOGITS = ("emission", "learn", "forget", "prior")
-MOST_EXACT = 30  # levels of a feature, for their errors to be exact on a large log
+MOST_EXACT, MOST_EXACT_OF_ROLE = 300, 30  # levels, for their errors to be exact on a large log
 MISSING = "the model uses it as a feature"
 
 Features = tuple[tuple[str, tuple[str, ...]], ...]
@@ -88,8 +88,9 @@ def prepare(features: Features, log: Responses) -> Context:
             weights += [f"{logit}: {_column(name)}={level}" for level in levels.tolist()]
             counts = np.bincount(labels_in(log, _column(name)).codes_in(levels), minlength=len(levels))
             shares.append(log.processes.sum(counts) / log.total_answers)
+            most = MOST_EXACT_OF_ROLE if _column(name) in LABEL_ROLES else MOST_EXACT
             references += [first + _reference(log, _column(name), levels)] * len(levels)
-            exact += [at == references[-1] or len(levels) <= MOST_EXACT for at in range(first, len(weights))]
+            exact += [at == references[-1] or len(levels) <= most for at in range(first, len(weights))]
         elif np.isnan(centre := log.processes.mean(numbers[~np.isnan(numbers)])):
             raise DataError(f"the feature {name!r} is blank throughout")
         else:

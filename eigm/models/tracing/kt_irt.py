@@ -139,6 +139,9 @@ class KTIRT(HasAbility, KnowledgeTracing, GuidesSamplers):
                 of_items = of_items / (1 + of_items / values["c0_sd"] ** 2)
             of_level += of_items
             shared["difficulty"] = of_items[values["item_skill"][: len(log.item)]]
+        if log.item is not None and "centre_items" in values:
+            # Items' errors are found by moving them all at once, and centring takes that move away.
+            shared["difficulty"] = 1 / items.information(log.item, log.correct)
         rates = {name: values[name][: len(of_level)] for name in ("guess", "slip")}
         return (
             shared
