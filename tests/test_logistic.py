@@ -74,9 +74,18 @@ def test_weights_and_errors_agree_with_scikit_learn(preset, penalty):
         np.testing.assert_allclose(fit.predict(frame), p, atol=1e-5)
 
     full = np.c_[matrix, np.ones((len(frame), int(intercept)))]
-    hessian = full.T * (p * (1 - p)) @ full + np.diag([penalty] * matrix.shape[1] + [0] * intercept)
-    errors = np.sqrt(np.diag(np.linalg.inv(hessian)))[: matrix.shape[1]]
-    np.testing.assert_allclose(weights(fit, columns, "_se"), errors[shared(named)], rtol=1e-3)
+    prior = np.diag([penalty] * matrix.shape[1] + [0] * intercept)
+    inverse = np.linalg.inv(full.T * (p * (1 - p)) @ full + prior)
+    variances = np.diag(inverse)
+    if preset is not eigm.AFM:
+        scores = pd.DataFrame(full).mul(frame["correct"].to_numpy() - p, axis=0)
+        scores = scores.groupby(frame["learner"].to_numpy()).sum().to_numpy()
+        meat = scores.T @ scores * len(scores) / (len(scores) - 1) + prior
+        variances = np.maximum(variances, np.diag(inverse @ meat @ inverse))
+    errors = np.sqrt(variances)[: matrix.shape[1]][shared(named)]
+    # An item's own part of its error is not taken by learner.
+    tolerance = np.where([table == "items" for table, *_ in columns], 0.15, 1e-3)
+    assert (np.abs(weights(fit, columns, "_se") / errors - 1) < tolerance).all()
 
 
 @pytest.mark.parametrize("preset", [eigm.PFA, eigm.BestLR])
