@@ -250,6 +250,7 @@ def test_a_learners_abilities_by_skill_are_averaged():
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*share no item:eigm.DataWarning")
 def test_a_thousand_small_skills_do_not_inflate_the_gap():
     rng, place = np.random.default_rng(0), np.arange(50_000)
     learner, skill = place // 100, (place // 5) % 1000

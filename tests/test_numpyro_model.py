@@ -12,6 +12,7 @@ from numpyro.infer.util import log_density
 from numpyro.optim import Adam
 
 import eigm
+from eigm.contract.params import upper_bound
 from eigm.fitting.bayes.density import Density
 from eigm.fitting.problem import Problem
 from eigm.models.registry import MODELS, model_class
@@ -42,7 +43,10 @@ def test_its_density_is_that_of_our_samplers(name):
                 if param.free.any():
                     whole = not param.dim or param.free.sum() == len(context.labels[param.dim])
                     own = values[name][np.flatnonzero(param.free)] if param.dim else values[name]
-                    found[name if whole else f"{name}_free"] = own
+                    if param.limit:
+                        found[f"{name}_share"] = own / upper_bound(param, values)[np.flatnonzero(param.free)]
+                    else:
+                        found[name if whole else f"{name}_free"] = own
             if problem.has_effects:
                 effects = density.effects_and_prior(x, values)[0][np.nonzero(problem.blocks["learner"])]
                 found["ability"] = effects[:, 0] if effects.shape[1] == 1 else effects
@@ -64,7 +68,11 @@ def test_its_density_is_that_of_our_samplers(name):
     ("model", "table", "names"),
     [
         (eigm.GLMM(trend="linear"), "curve", ["mean"]),
-        (eigm.BKT(priors={"guess": dist.Beta(3, 9), "slip": dist.Beta(2, 12)}), "skills", ["guess", "learn"]),
+        (
+            eigm.BKT(priors={"guess": dist.Beta(3, 9), "slip": dist.Beta(2, 12)}),
+            "skills",
+            ["guess", "slip", "learn"],
+        ),
     ],
 )
 def test_plain_nuts_gives_our_posterior(model, table, names):

@@ -34,8 +34,9 @@ def program_of(problem: Problem, context: Context) -> Callable[[], None]:
                 continue
             at = np.flatnonzero(param.free) if param.dim else ...
             whole = not param.dim or param.free.sum() == len(context.labels[param.dim])
-            sites.add(site := name if whole else f"{name}_free")
-            values[name] = values[name].at[at].set(_sample(site, name, param, at, values))
+            sites.add(site := f"{name}_share" if param.limit else name if whole else f"{name}_free")
+            sample = _sample_share if param.limit else _sample
+            values[name] = values[name].at[at].set(sample(site, name, param, at, values))
         own = replace(problem, blocks=own_copy(problem.blocks), constants=own_copy(problem.constants))
         complete = own.complete(values)
         for name, dim in dims.items():
@@ -49,10 +50,22 @@ def program_of(problem: Problem, context: Context) -> Callable[[], None]:
     return program
 
 
+def _sample_share(site: str, name: str, param: Param, at: Any, earlier: Values) -> jax.Array:
+    """`_sample` as a share of a bound that moves, since NumPyro would report draws under the first bound it saw."""
+    upper = upper_bound(replace(param, upper=own_copy(param.upper)), earlier)[at]
+    of_share = param.prior if isinstance(param.prior, Normal | Pooled) else None
+    unbounded = replace(param, prior=of_share, upper=np.ones_like(param.upper), limit=None)
+    value = upper * _sample(site, name, unbounded, at, earlier)
+    if of_share is None:
+        with jax.numpy_rank_promotion("allow"):  # NumPyro's densities rely on it
+            own = 0 if param.prior is None else own_copy(param.prior).log_prob(value)
+        numpyro.factor(f"{site}_prior", (own + jnp.log(upper)).sum())
+    return value
+
+
 def _sample(site: str, name: str, param: Param, at: Any, earlier: Values) -> jax.Array:
     """A parameter's free entries `at`, on the natural scale."""
-    own = replace(param, upper=own_copy(param.upper))
-    upper, shape = upper_bound(own, earlier)[at], param.value[at].shape
+    upper, shape = own_copy(np.asarray(param.upper))[at], param.value[at].shape
     links: dict[str, list[Any]] = {
         "real": [],
         "positive": [transforms.ExpTransform()],
@@ -93,8 +106,7 @@ def _keeps_in_range(param: Param) -> bool:
     ranges = {"positive": (0, np.inf), "probability": (0, np.min(param.upper)), "correlation": (-1, 1)}
     (least, most), support = ranges.get(param.link, (-np.inf, np.inf)), param.prior.support
     return bool(
-        param.limit is None
-        and np.all(getattr(support, "lower_bound", -np.inf) >= least)
+        np.all(getattr(support, "lower_bound", -np.inf) >= least)
         and np.all(getattr(support, "upper_bound", np.inf) <= most)
     )
 
