@@ -74,6 +74,10 @@ def test_a_bank_tells_the_skills_of_items_that_no_log_has_had():
     assert (
         later.predict("ana", item="x") == later.predict("ana", item="Q01") == later.predict("ana", skill="b")
     )
+    assert (
+        len(later.recommend("ana", ["x", "y"])) == 2
+    )  # with no warning of a new skill, here or for one answer
+    assert 0 < later.predict("ana", item="y") < 1
     assert later.skills("ana").index[-1] == "other"
     rated = fitted("elo").tracker(items=bank)
     assert rated.predict("ana", item="x") == rated.predict("ana", difficulty=1)

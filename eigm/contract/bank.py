@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -77,6 +78,10 @@ class Bank:
         difficulty[uses.item[uses.varied | ~np.isclose(difficulty[uses.item], uses.difficulty)]] = np.nan
         columns = {"skill": pd.array(skill, dtype="str"), "difficulty": difficulty, "answers": answers}
         return pd.DataFrame(columns, self.items.rename("item"))
+
+    def lists(self, column: str, labels: Sequence[str] | pd.Index) -> np.ndarray:
+        """Whether it has each of a column's labels. One that a user listed is no surprise, even if it is new."""
+        return {"item": self.items, "skill": self.skills}.get(column, self.items[:0]).get_indexer(labels) >= 0
 
     def skills_of(self, item: str) -> list[str]:
         return self.skills[self.uses.skill[self.uses.item == self.items.get_loc(item)]].tolist()

@@ -190,6 +190,7 @@ class Keywords:
         (column, kind, _), known = self._inputs[name], self._context.labels[name]
         parts = [label] if kind == "label" else skill_components(label)
         new = [part for part, code in zip(parts, codes, strict=True) if part and code == len(known)]
+        new = [part for part in new if not self._scorer.bank.lists(column, [part])[0]]
         if new and (column != "item" or math.isnan(read_number("difficulty", given.get("difficulty")))):
             self.warn_once(column, f"the {column}{'s' * (len(new) > 1)} {new_to_the_fit(new, known)}")
 

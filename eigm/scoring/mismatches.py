@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from eigm.contract.bank import Bank
 from eigm.contract.rows import Context, Input, labels_in
 from eigm.data.read.options import Options
 from eigm.data.responses import AS_READ, Responses
@@ -14,7 +15,9 @@ from eigm.data.roles import ROLES, option, plain
 from eigm.errors import counted, listed
 
 
-def unknown_labels(log: Responses, inputs: Mapping[str, Input], context: Context) -> dict[str, str]:
+def unknown_labels(
+    log: Responses, inputs: Mapping[str, Input], context: Context, bank: Bank
+) -> dict[str, str]:
     """By column, a message that counts the labels which get the population's values."""
     found = {}
     for name, (column, kind, _) in inputs.items():
@@ -26,7 +29,9 @@ def unknown_labels(log: Responses, inputs: Mapping[str, Input], context: Context
         names = labels.names
         if kind == "components":
             names = labels.take(np.unique(labels.codes, return_index=True)[1]).components().names
-        new = names[(context.labels[name].get_indexer(names) < 0) & (names != "")]
+        new = names[
+            (context.labels[name].get_indexer(names) < 0) & (names != "") & ~bank.lists(column, names)
+        ]
         if len(new):
             what = counted(len(names), column if column in ROLES else f"{column!r} label")
             found[column] = f"{len(new):,} of {what} {new_to_the_fit(new.tolist(), context.labels[name])}"

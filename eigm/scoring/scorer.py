@@ -105,7 +105,7 @@ class Scorer:
 
     def mismatches_in(self, log: Responses) -> dict[str, str]:
         """Messages, by their subject, on what in a log is not as it was in the fit's."""
-        found = mismatches.unknown_labels(self.as_fitted(log), self.watched, self.context)
+        found = mismatches.unknown_labels(self.as_fitted(log), self.watched, self.context, self.bank)
         if "time" in self.dated and (
             doubt := doubt_about_units(self.reading.get("time"), log.reading.get("time"))
         ):
