@@ -98,13 +98,14 @@ def _probes(
         units = problem.coordinates[""].reshape(-1, 2) if problem.variational else None
         return curvature.joint_probes(free, units), None
     at = np.where(np.isin(at, few := _few(problem, at)), -1, at)
-    tables = curvature.Tables(_tables(problem, at))
+    places = _tables(problem, at)
+    tables = curvature.Tables(places)
     units = problem.coordinates[""][problem.blocks["learner"] > 0] if problem.variational else None
     # Each unit is a row of a table too, whose own errors nobody asks for.
     of_units = curvature.Tables([] if units is None else [units])
 
     # Raising all of one parameter's entries, or all units, may be undone by lowering all of another's.
-    alike = [column[column >= 0] for table in _tables(problem, at) for column in table.T]
+    alike = [column[column >= 0] for table in places for column in table.T]
     alike += [] if units is None else [units[:, 0]]
     scale = problem.longest_moves()
     shifts = np.array([scale * np.bincount(own, minlength=len(scale)) for own in alike if len(own)])

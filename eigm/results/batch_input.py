@@ -36,9 +36,8 @@ def read_batch(follower: Follower, source: Any) -> Responses | None:
             options = replace(
                 options, named=named, is_converted=True, as_given="order" not in source, scale="logit"
             )
-        if (
-            set(OWN) <= set(source.columns) and source["answer_id"].notna().to_numpy().any()
-        ):  # then ids say that
+        # Where there are ids, they alone say which entries are one answer.
+        if set(OWN) <= set(source.columns) and source["answer_id"].notna().to_numpy().any():
             options = replace(options, as_given=True)
     log = read_with(source, options)
     for message in follower.stepping.mismatches_in(log).values():

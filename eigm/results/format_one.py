@@ -78,10 +78,9 @@ def upgraded_store(follower: Follower, old: Store) -> Store:
     if owners:
         table = store.table("skill", owners, skills)[1:].copy()
         last = layout.summary(table).last
-        for rows in follower.supposing(store, follower.typical_rows(owners, skills), complete=False):
-            traced = rows.answer(np.nan)[0]
-            for name in last.keys() & {"proficiency", "mastery"}:
-                last[name][rows.rows] = traced[name]
+        traced = follower.as_they_stand(store, follower.typical_rows(owners, skills))
+        for name in last.keys() & {"proficiency", "mastery"}:
+            last[name][:] = traced[name]
         store.put_rows("skill", owners, skills, table)
     return store
 

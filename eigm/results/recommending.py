@@ -30,7 +30,7 @@ def read_candidates(
     table = item_table(candidates, "")
     if "" in table:  # bare labels
         labels, bank = Labels.of(table[""]).names, scorer.bank
-        are_items, are_skills = ((own.get_indexer(labels) >= 0).all() for own in (bank.items, bank.skills))
+        are_items, are_skills = (bank.lists(role, labels).all() for role in ("item", "skill"))
         by_skill = are_skills > are_items if scorer.reads("item") else are_skills >= are_items
         by_skill &= scorer.reads("skill") and "skill" not in columns
         table = table.rename(columns={"": "skill" if by_skill else "item"})

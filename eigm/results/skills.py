@@ -36,10 +36,9 @@ def standing(
     shown = {name: met.last[name].copy() for name in ("proficiency", "mastery") if name in met.last}
     names = pd.DataFrame({"learner": learners, "skill": skills}, dtype="str")
     if len(new := np.flatnonzero(met.answers == 0)):
-        for rows in follower.supposing(store, _typical(follower, names.take(new), columns), complete=False):
-            traced = rows.answer(np.nan)[0]
-            for name, column in shown.items():
-                column[new[rows.rows]] = traced[name]
+        traced = follower.as_they_stand(store, _typical(follower, names.take(new), columns))
+        for name, column in shown.items():
+            column[new] = traced[name]
     first = np.where(met.answers > 0, met.first["proficiency"], np.nan)
     table = names.assign(answers=met.answers.astype(int), proficiency_first=first, **shown)
     if "mastery" in table:

@@ -19,7 +19,7 @@ from eigm.contract.estimates import Estimates
 from eigm.contract.rows import labels_in
 from eigm.contract.step import MASTERED
 from eigm.data.read.pipeline import Source
-from eigm.data.responses import Responses, pair_codes
+from eigm.data.responses import Responses
 from eigm.errors import DataError, OtherFitError, counted
 from eigm.results import archive, format_one, journal, recommending, saving
 from eigm.results.batch_input import answer_ids, read_batch
@@ -49,7 +49,7 @@ class Tracker:
         self.fit: Any = fit
         self.learn_items = bool(learn_items)
         follower = self._follower = Follower(fit, self.learn_items)
-        self._scorer, self._layout = follower.scorer, follower.layout
+        self._layout = follower.layout
         self._unknown = follower.unanswered()  # this compiles the step, so that no learner waits for it
         self._memory, self._database, self._lock = Store(follower.sizes), None, threading.Lock()
         self._keeper = journal.Keeper(fit)
@@ -63,6 +63,11 @@ class Tracker:
             self._lock = self._database.lock
         if history is not None:
             self._begin_with(history)
+
+    @property
+    def _roll(self) -> Any:
+        """Whichever of the two knows who the learners are."""
+        return self._memory if self._database is None else self._database
 
     @contextmanager
     def _holding(
@@ -148,11 +153,19 @@ class Tracker:
         if log is None:
             return pd.DataFrame(columns=columns, dtype=float)
         ids = answer_ids(log, warn=self._database is not None and not is_history)
-        names, learners, texts = log.learner.names.tolist(), log.learner.text(), ids.text().to_numpy(object)
-        has_id, shown = (texts != "") & ~np.isnan(log.correct), np.zeros((log.size, len(columns)))
-        with_id = learners[has_id].tolist(), texts[has_id].tolist()
-        repeated = np.zeros(log.size, bool)
-        repeated[has_id] = pd.Series(pair_codes(log.learner.codes, ids.codes)[has_id]).duplicated()
+        names, texts = log.learner.names.tolist(), ids.names.to_numpy(object)[ids.codes]
+        has_id, shown = (
+            (ids.names != "")[ids.codes] & ~np.isnan(log.correct),
+            np.zeros((log.size, len(columns))),
+        )
+
+        def slots_of(answers: np.ndarray) -> tuple[list[str], list[str]]:
+            return log.learner.names[log.learner.codes[answers]].tolist(), texts[answers].tolist()
+
+        with_id, repeated = slots_of(has_id), np.zeros(log.size, bool)
+        repeated[has_id] = pd.DataFrame(
+            {"learner": log.learner.codes[has_id], "id": ids.codes[has_id]}
+        ).duplicated()
         with self._holding(names, writing=True) as store:
             repeated[has_id] |= store.table("answer", *with_id)[1:, 0] > 0
             # A learner whom the tracker knows has had their history, such as the one that `split` attaches.
@@ -160,8 +173,8 @@ class Tracker:
             new = ~repeated & ~(known & (is_history | ~log.reported))
             if new.any():
                 shown[new] = self._follower.run(store, taken := log.select(new))
-                first, rows = new & has_id, np.c_[np.ones(log.size), shown]
-                store.put_rows("answer", learners[first].tolist(), texts[first].tolist(), rows[first])
+                first = new & has_id
+                store.put_rows("answer", *slots_of(first), np.c_[np.ones(first.sum()), shown[first]])
                 store.record(journal.taken_from(taken, texts[new], self._keeper))
             shown[has_id] = store.table("answer", *with_id)[1:, 1:]
         return pd.DataFrame(shown[log.answer_of_row], log.index, columns)
@@ -310,7 +323,7 @@ class Tracker:
     def forget(self, learner: Any) -> None:
         """Drop a learner's state, and from a store their answers. What those taught about items stays."""
         with self._lock:
-            (self._memory if self._database is None else self._database).forget(learner_of(learner))
+            self._roll.forget(learner_of(learner))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the states and the fit for `eigm.load`. A file is replaced only once the new one is whole."""
@@ -332,16 +345,16 @@ class Tracker:
     def __contains__(self, learner: Any) -> bool:
         """Whether the learner has answered."""
         with self._lock:
-            return learner_of(learner) in (self._memory if self._database is None else self._database)
+            return learner_of(learner) in self._roll
 
     def __repr__(self) -> str:
         with self._lock:
-            count = len(self._memory if self._database is None else self._database)
+            count = len(self._roll)
         return f"Tracker of {counted(count, 'learner')} under {self.fit.model!r}"
 
     def _everyone(self) -> list[str]:
         with self._lock:
-            return (self._memory if self._database is None else self._database).learners()
+            return self._roll.learners()
 
     def _empty_store(self, version: int) -> Store:
         return Store(self._follower.sizes) if version > 1 else format_one.empty_store(self._follower)

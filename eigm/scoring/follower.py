@@ -199,6 +199,11 @@ class Follower:
                 step, rows, {name: each[rows] for name, each in cells["row"].items()}, slots, copies
             )
 
+    def as_they_stand(self, store: Store, log: Responses) -> Row:
+        """The trace's columns for `typical_rows`, were they left blank."""
+        runs = [rows.answer(np.nan)[0] for rows in self.supposing(store, log, complete=False)]
+        return {name: np.concatenate([run[name] for run in runs]) for name in self.layout.columns}
+
     def typical_rows(self, learners: list[str], skills: list[str], **columns: Any) -> Responses:
         """For `supposing`, a row for each of these learners in each of these skills, with no item."""
         table, places = pd.DataFrame(columns, pd.RangeIndex(len(learners))), np.arange(len(learners))

@@ -51,9 +51,8 @@ def as_one_kernel(function: Callable[..., Any], *args: Any) -> Any:
 
     try:
         return jax.jit(marked, compiler_options=_ALWAYS).lower(*args).compile()
-    except (
-        jax.errors.JaxRuntimeError
-    ):  # jax 0.10 cannot put a sort, a scatter or a library's call in a kernel
+    except jax.errors.JaxRuntimeError:
+        # jax 0.10 cannot put a sort, a scatter or a library's call in a kernel.
         return jax.jit(function).lower(*args).compile()
 
 

@@ -291,10 +291,8 @@ class BestLR(Logistic):
         return params
 
     def untrained(self) -> tuple[Any, Values]:
-        return self, {
-            "per_success": 1.0,
-            "per_attempt": -0.6,
-        }  # about the log odds of the record in the skill
+        # About the log odds of the record in the skill.
+        return self, {"per_success": 1.0, "per_attempt": -0.6}
 
     def _answer_terms(self, log: Responses, context: Context) -> Row:
         return items.rows(log, context) | history.columns(log, self.features)

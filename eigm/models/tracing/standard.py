@@ -18,6 +18,7 @@ import numpy as np
 from scipy.special import expit
 
 from eigm.contract.step import NOT_YET_MASTERED
+from eigm.inference.logistic import logit
 
 LEVELS = np.sinh(np.linspace(-2, 2, 40)) * 10 / np.sinh(2)  # logits
 SPACING = np.gradient(LEVELS)
@@ -25,14 +26,13 @@ DEVIATION = 0.3  # the scale of a level around the ability, with three degrees o
 # No level keeps less than this share of its prior weight. A learner who changes more than the chain allows can then
 # outweigh any past within a bounded run of answers.
 LEAST_SHARE = 1e-4
-LEAST_EVIDENCE = (
-    1e-200  # above the floor of the abilities' weights, so that dividing by it revives no ability
-)
+# Above the floor of the abilities' weights, so that dividing by it revives no ability.
+LEAST_EVIDENCE = 1e-200
 
 
 def threshold(typical: np.ndarray, standard: float) -> np.ndarray:
     """The logit at which the mean chance on items of `typical[..., items]` difficulties is `standard`."""
-    low, high = (each(typical, axis=-1) + np.log(standard / (1 - standard)) for each in (np.min, np.max))
+    low, high = (each(typical, axis=-1) + logit(standard) for each in (np.min, np.max))
     for _ in range(40):
         middle = (low + high) / 2
         above = expit(middle[..., None] - typical).mean(axis=-1) > standard
