@@ -1,0 +1,1 @@
+"""Logistic models with nested or crossed normal effects, on the host."""
