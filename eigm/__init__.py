@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from eigm.evaluation import metrics as metrics
     from eigm.evaluation.comparison import Comparison as Comparison
     from eigm.evaluation.comparison import compare as compare
+    from eigm.evaluation.likelihood_ratio import likelihood_ratio as likelihood_ratio
     from eigm.fitting.shards import shard as shard
     from eigm.inference.methods import EM as EM
     from eigm.inference.methods import MAP as MAP
@@ -67,6 +68,7 @@ _HOMES = {
     "Tracker": "results.tracker",
     "compare": "evaluation.comparison",
     "Comparison": "evaluation.comparison",
+    "likelihood_ratio": "evaluation.likelihood_ratio",
     "write_report": "report.page",
     "Model": "models.model",
     "Fit": "results.fit",

@@ -37,7 +37,12 @@ class BatchWarning(UserWarning):
 
 
 # By their keys in a fit's `warnings`.
-WARNINGS = {"convergence": ConvergenceWarning, "boundary": BoundaryWarning, "unlinked": DataWarning}
+WARNINGS = {
+    "convergence": ConvergenceWarning,
+    "boundary": BoundaryWarning,
+    "unlinked": DataWarning,
+    "dropped": DataWarning,
+}
 
 
 def warn_of_data(message: str) -> None:

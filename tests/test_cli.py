@@ -208,3 +208,12 @@ def test_each_group_is_fitted_and_saved_under_a_safe_name(run, tmp_path):
         alone.log_likelihood
     )
     assert "new or empty folder" in run(command)[2]
+
+
+def test_a_formula_is_fitted_and_compared(run):
+    formula = "correct~hint+(1|learner)"
+    assert run(f"fit log.csv --formula {formula} --method ml -o fit.eigm")[0] == 0
+    assert eigm.load("fit.eigm").aic == pytest.approx(eigm.GLMM(formula=formula).fit(sample_log(), "ml").aic)
+    assert "hint[some]" in run("summary fit.eigm")[1]
+    assert formula in run(f"compare log.csv --formula {formula} --test 0.3")[1]
+    assert "give --model" in run("fit log.csv -o other.eigm")[2]

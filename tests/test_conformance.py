@@ -34,8 +34,10 @@ def test_results_are_finite_and_on_the_input_index(name):
     assert np.isfinite(frame.join(traced)[traced.columns]).all(axis=None)
     assert traced["p_correct"].between(0, 1, inclusive="neither").all()
     pd.testing.assert_series_equal(fit.predict(frame), traced["p_correct"])
-    assert all(np.isfinite(table).all(axis=None) for table in fit.params.values())
-    assert type(fit.model).__name__ in repr(fit)
+    assert all(
+        np.isfinite(table.filter(regex="^(?!correlation)")).all(axis=None) for table in fit.params.values()
+    )
+    assert repr(fit.model) in repr(fit)
     assert all(table in fit.summary() for table in fit.params)
     assert fit.learners(frame)["answers"].to_dict() == frame["learner"].value_counts().to_dict()
 

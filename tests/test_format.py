@@ -21,7 +21,7 @@ FOLDER = SAVED / "format-1"
 FITS = {
     1: [name for name in MODELS if (FOLDER / f"{name}.eigm").exists()]
     + ["bkt with features", "glmm by nuts"],
-    2: ["kt-irt-rich", "bkt with features", "glmm by nuts"],
+    2: ["kt-irt-rich", "bkt with features", "glmm by nuts", "glmm by formula"],
 }
 FITS[2] += [name for name in MODELS if name not in FITS[1]]
 STATES = {1: ["kt-irt-rich", "best-lr", "glmm by nuts"], 2: ["kt-irt-rich"]}
@@ -48,7 +48,7 @@ def results(fit):
     """The estimates, and a trace that includes a new item and skill, each as sums that any change would move."""
     tables = fit.params | {"trace": fit.trace(FOLDER / "log.csv")}
     return {"log_likelihood": fit.log_likelihood} | {
-        f"{name} {column}": float(np.sqrt(np.arange(1, len(table) + 1)) @ table[column])
+        f"{name} {column}": float(np.sqrt(np.arange(1, len(table) + 1)) @ table[column].fillna(0))
         for name, table in tables.items()
         for column in table
     }

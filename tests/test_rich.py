@@ -121,7 +121,7 @@ def test_predictions_follow_from_the_tables():
 def test_all_but_the_predictions_are_the_plain_model():
     frame, plain, rich = sample_log(), fitted("kt-irt"), fitted("kt-irt-rich")
     assert rich.model == eigm.KTIRT.rich()
-    assert eigm.KTIRT.rich(forget=0, ability="per_skill").solved_as(eigm.MAP()) == eigm.KTIRT(
+    assert eigm.KTIRT.rich(forget=0, ability="per_skill").solved_as(eigm.MAP(), frame) == eigm.KTIRT(
         forget=0, ability="per_skill"
     )
     for name, table in plain.params.items():

@@ -30,6 +30,10 @@ VARIANTS = {
     "kt-irt per skill": lambda: eigm.KTIRT(ability="per_skill", forget=0, features={"emission": ["hint"]}),
     "rasch per skill": lambda: eigm.Rasch(ability="per_skill"),
     "glmm, line and slope": lambda: eigm.GLMM(trend="linear", slope=True),
+    "glmm by formula": lambda: eigm.GLMM(
+        formula="correct ~ opportunity * hint + scale(seconds) + (1 + iteration | learner) + (1 | learner:skill)"
+        " + (1 | item)"
+    ),
     "glmm by time": lambda: eigm.GLMM(clock="time", nodes=5),
     "dynamic-rasch by time": lambda: eigm.DynamicRasch(clock="time"),
     "glicko with periods": lambda: eigm.Glicko(period="hint", difficulty_sd="spread"),

@@ -8,6 +8,7 @@ import typer
 from eigm.cli.arguments import Device, Files, Seed
 from eigm.cli.options import reads_a_log, say
 from eigm.cli.outputs import check_output
+from eigm.models.registry import model_class
 
 
 @reads_a_log
@@ -18,6 +19,9 @@ def compare(
         typer.Option(
             metavar="A,B:METHOD", help="Such as bkt,kt-irt:slice. Without it, all that the log allows."
         ),
+    ] = None,
+    formulas: Annotated[
+        list[str] | None, typer.Option("--formula", help="A GLMM to compare; it may be given several times.")
     ] = None,
     by: Annotated[Literal["learner", "time", "tail"], typer.Option(help="What to hold out.")] = "learner",
     test: Annotated[float | None, typer.Option(help="The share to hold out; 0.2 unless given.")] = None,
@@ -43,14 +47,22 @@ def compare(
     """Fit several models to the same rows, and score them on the same held-out answers."""
     from eigm.data.write.tables import write_table
     from eigm.evaluation import comparison
+    from eigm.evaluation.trials import named_entries
 
     check_output(report, files, "report")
     check_output(output, files, "comparison")
     if report and output and report.resolve() == output.resolve():
         raise ValueError(f"--report and --output both name {report}")
+    entries = (
+        dict(named_entries([name for name in models.split(",") if name.strip()]))
+        if models is not None
+        else {}
+    )
+    glmm: Any = model_class("glmm")
+    entries |= named_entries({text: glmm(formula=text) for text in formulas}) if formulas else {}
     compared = comparison.compare(
         read(files),
-        None if models is None else [name for name in models.split(",") if name.strip()],
+        entries or None,
         by=by,
         test=test,
         folds=int(folds) if folds and folds.isdecimal() else folds,

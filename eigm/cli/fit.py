@@ -18,10 +18,13 @@ INDEX = "groups.csv"
 @reads_a_log
 def fit(
     files: Files,
-    model: Annotated[str, typer.Option(help=f"One of {', '.join(MODELS)}.")],
     output: Annotated[
         Path, typer.Option("--output", "-o", help="Where to save the fit; with --group, a new folder.")
     ],
+    model: Annotated[str | None, typer.Option(help=f"One of {', '.join(MODELS)}.")] = None,
+    formula: Annotated[
+        str | None, typer.Option(help="A GLMM, such as 'correct ~ x + (1 | learner)'.")
+    ] = None,
     method: Annotated[str, typer.Option(help="map, ml, em, nuts or slice.")] = "map",
     settings: Annotated[
         list[str] | None,
@@ -39,6 +42,8 @@ def fit(
     read: Any,
 ) -> None:
     """Fit a model to a log and save it."""
+    if model is None and formula is None:
+        raise ValueError(f"give --model, one of {', '.join(MODELS)}; or --formula")
     if str(output) == "-":
         raise ValueError("a fit is saved to a file, not to standard output")
     if group is None:
@@ -51,8 +56,12 @@ def fit(
         )
     from eigm.inference.devices.choice import computing_on
 
-    kind = model_class(model)
-    chosen = kind(**parse_settings(kind, settings or []))
+    kind = model_class("glmm" if model is None else model)
+    if formula is not None and kind.name != "glmm":
+        raise ValueError(f"--formula is for the model glmm, not {kind.name}")
+    chosen = kind(
+        **parse_settings(kind, [*(settings or []), *[f"formula={formula}"] * (formula is not None)])
+    )
     with computing_on(device):
         if group is None:
             fitted = chosen.fit(read(files), method, seed=seed, dtype=dtype)

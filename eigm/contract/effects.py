@@ -23,9 +23,8 @@ class Placement(NamedTuple):
 
 
 class WithEffects:
-    """A model with such effects. Its blocks hold `information[units]`, each effect's expected curvature."""
+    """Its blocks hold each effect's expected curvature, `information[units]` or `[units, dim]`."""
 
-    effect_dim: int = 1
     nodes: int = 9  # for the integrals that are reported, and that "ml" maximises
 
     def effect_root(self, values: Values) -> jax.Array:

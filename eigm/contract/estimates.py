@@ -39,7 +39,7 @@ class Estimates:
     tables: Mapping[str, Table]  # by dimension, with "" for single numbers
     log_likelihood: float
     record: Mapping[str, Any]
-    warnings: Mapping[str, str] = field(default_factory=dict)  # under "convergence", "boundary" or "unlinked"
+    warnings: Mapping[str, str] = field(default_factory=dict)  # by their kinds in `errors.WARNINGS`
     extras: Values = field(default_factory=dict)  # arrays that scoring does not need
     training: Responses | None = None  # a Bayesian fit's log, for `to_arviz`; never saved
     bank: Bank = field(default_factory=Bank)
@@ -51,11 +51,23 @@ class Estimates:
 
     @property
     def params(self) -> dict[str, pd.DataFrame]:
-        """The estimates as labelled tables. Single numbers are the one row of `"population"`."""
+        """The estimates as labelled tables. Single numbers are the one row of `"population"`.
+
+        The context's fact "shown" may give a dimension's table its own "title", "index" and names of "columns".
+        """
         named = {}
         for dim, table in sorted(self.tables.items(), key=lambda entry: entry[0] == ""):
-            index = self.context.labels[dim].rename("skill" if dim == "component" else dim) if dim else None
-            named[TABLE_NAMES.get(dim, f"{dim}s")] = pd.DataFrame(table, index, copy=True)
+            shown = self.context.facts.get("shown", {}).get(dim, {})
+            index = _index(self.context.labels[dim], shown.get("index", [shown_dim(dim)])) if dim else None
+            names = {
+                old + end: new + end
+                for old, new in shown.get("columns", {}).items()
+                for end in ("", *SUFFIXES)
+            }
+            columns = {names.get(name, name): column for name, column in table.items()}
+            named[shown.get("title") or TABLE_NAMES.get(dim, f"{dim}s")] = pd.DataFrame(
+                columns, index, copy=True
+            )
         if (
             "items" not in named
             and ("skills" in named or not self.record["answers"])
@@ -63,6 +75,9 @@ class Estimates:
         ):
             named["items"] = self.bank.table[["answers"]].copy()
         return named
+
+    def has_draws_of(self, column: str) -> bool:
+        return f"derived {column}" in self.extras or column in self.draws
 
     def draws_of(self, column: str) -> np.ndarray:
         """A sampler's draws behind a column of `params`."""
@@ -81,6 +96,17 @@ class Estimates:
     def _criterion(self, price: float) -> float | None:
         count = self.record.get("parameters")
         return None if count is None else float(price * count - 2 * self.log_likelihood)
+
+
+def shown_dim(dim: str) -> str:
+    return "skill" if dim == "component" else dim
+
+
+def _index(labels: pd.Index, names: list[str]) -> pd.Index:
+    """With several `names`, each label holds as many parts, as in `learner | Intercept`."""
+    if len(names) == 1:
+        return labels.rename(names[0])
+    return labels.str.split(" | ", n=len(names) - 1, expand=True, regex=False).set_names(names)
 
 
 def counts_of(log: Responses) -> dict[str, Any]:

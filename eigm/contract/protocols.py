@@ -74,8 +74,8 @@ class Smooths:
 class Amends:
     """A model with something to add to the estimates of its likelihood. Each method is optional."""
 
-    def solved_as(self, method: Method) -> Any:
-        """The model whose likelihood is solved."""
+    def solved_as(self, method: Method, log: Responses) -> Any:
+        """The model whose likelihood is solved, or else a `SolvesAlone`."""
         return self
 
     def amended(self, estimates: Estimates, log: Responses) -> Estimates:

@@ -118,7 +118,7 @@ class Responses:
             values = held.text() if isinstance(held, Labels) else held
             return pd.Series(values, self.table.index[self.table_row], name=name)
         found = find_column(self.table.columns, name, "this use")
-        return coded.rows_of(self.table[[found]], self.table_row).iloc[:, 0]
+        return coded.spelled(coded.taken(self.table[found], self.table_row))
 
     def table_of_answers(self, names: Sequence[object]) -> pd.DataFrame:
         """Some of the source's columns, one row an answer."""

@@ -36,6 +36,10 @@ def has_difficulties(log: Responses) -> bool:
     return log.difficulty is not None and not np.isnan(log.difficulty).any()
 
 
+def _needs_difficulties(model: Model) -> bool:
+    return model.name in NEED_DIFFICULTIES and isinstance(model, model_class(model.name))
+
+
 def allowed_models(log: Responses) -> list[str]:
     """The names of the models that can make use of the log's columns as they stand."""
     left_out: set[str] = set()
@@ -116,7 +120,7 @@ class Split:
     def as_needed_by(self, model: Model) -> Split:
         log = self.train
         lacking = log.item is not None and not (has_difficulties(log) and has_difficulties(self.test))
-        return self.calibrated if lacking and model.name in NEED_DIFFICULTIES else self
+        return self.calibrated if lacking and _needs_difficulties(model) else self
 
 
 def make_splits(

@@ -18,12 +18,14 @@ from eigm.data.responses import Responses
 from eigm.fitting.blocks import with_room
 from eigm.fitting.linking import unlinked_warning
 from eigm.fitting.point import Prepared, point_estimates, prepare
+from eigm.fitting.protocols import EstimatesItems
 from eigm.inference import progress
 from eigm.inference.devices.stack import IN_TURN, room_for, stack_devices
 from eigm.inference.devices.threads import MOST_THREADS, cores, in_threads
 from eigm.inference.devices.work import platform, working_on
 from eigm.inference.methods import EM, Method, PointEstimate
 from eigm.inference.search.descent import LARGEST_DENSE
+from eigm.scoring.item_error import with_item_errors
 from eigm.scoring.tracing import BLOCK_ANSWERS
 
 FEWEST_OPTIMISED = 200  # jobs that repay optimised code, however small their logs
@@ -39,7 +41,7 @@ class Job(NamedTuple):
 
     @property
     def solved(self) -> Any:
-        return self.model.solved_as(self.method) if isinstance(self.model, Amends) else self.model
+        return self.model.solved_as(self.method, self.log) if isinstance(self.model, Amends) else self.model
 
     def amended(self, estimates: Estimates) -> Estimates:
         """The solved model's estimates, with whatever follows from them and the log."""
@@ -47,6 +49,8 @@ class Job(NamedTuple):
         estimated = fit.draws.get("difficulty") if "item" in fit.context.labels else None
         if estimated is not None and "ability" in self.model.columns:
             fit = replace(fit, warnings={**fit.warnings, **unlinked_warning(self.log)})
+        if estimated is not None and isinstance(self.model, EstimatesItems):
+            fit = with_item_errors(fit, self.model.origin_variance(fit, self.log))
         return replace(fit, bank=Bank.of(self.log, estimated))
 
 
@@ -92,9 +96,9 @@ def estimate_each(jobs: Mapping[int, Job], seed: int) -> Iterator[Results]:
         # Chains, and the blocks of a large log, fill the cores by themselves.
         if not isinstance(job.method, PointEstimate) or job.log.size > BLOCK_ANSWERS:
             yield alone(number)
-        elif isinstance(job.model, SolvesAlone):
+        elif isinstance(solved := attempt(getattr, job, "solved"), SolvesAlone | Exception):
             tasks.append(partial(alone, number))
-        elif isinstance(own := attempt(prepare, job.solved, job.log, job.method), Exception):
+        elif isinstance(own := attempt(prepare, solved, job.log, job.method), Exception):
             yield {number: own}
         else:
             prepared[number] = own

@@ -44,9 +44,9 @@ def point_estimates(each: Sequence[Prepared], room: int, method: PointEstimate, 
     problems, solution, record = solve(Problems.of([own.problem for own in each], room), method, seed)
     model, first, x = problems.model, problems.each[0], solution.x
     _, gradient, log_likelihoods, _ = problems.evaluate(x)
-    if first.variational:
+    if first.variational or first.averages_over_items:
         with working_on(once=True):
-            log_likelihoods = problems.stack.map(_by_quadrature, x)
+            log_likelihoods = problems.stack.map(_log_likelihood, x)
     known = as_protocol(KnowsCurvature, model).variances(problems, x, gradient)
     found = known or by_differences(problems, x, gradient)
     dims = {name: dim for name, (dim, _) in model.reported(first.params).items()}
@@ -76,8 +76,10 @@ def _covariance(prepared: Prepared, moves: np.ndarray, exact: np.ndarray | None)
     return {"covariance of": kept, "covariance": moves[:, kept].T @ moves[:, kept]}
 
 
-def _by_quadrature(problem: Problem, x: jax.Array) -> jax.Array:
-    return replace(problem, placement=problem.place(x)).log_likelihood(problem.values_and_prior(x)[0])
+def _log_likelihood(problem: Problem, x: jax.Array) -> jax.Array:
+    """The log-likelihood itself, where a bound was searched."""
+    placement = problem.place(x) if problem.variational else None
+    return replace(problem, placement=placement).log_likelihood(problem.values_and_prior(x)[0])
 
 
 def _label(

@@ -1,9 +1,10 @@
-"""The protocols whose methods are handed a `Problem`. The others are in `eigm.contract.protocols`."""
+"""The protocols that only fitting asks for. The others are in `eigm.contract.protocols`."""
 
 from typing import Any
 
 import numpy as np
 
+from eigm.contract.estimates import Estimates
 from eigm.contract.params import Values
 from eigm.contract.rows import Context
 from eigm.contract.step import Block
@@ -34,6 +35,14 @@ class KnowsCurvature:
     def confounding(self, values: Values) -> Values:
         """For pooled parameters, the variance that other pooled parameters add to each entry's estimate. JAX."""
         return {}
+
+
+class EstimatesItems:
+    """A model with `ability_sd` that estimates each item's `difficulty`, so that the former allows for its error."""
+
+    def origin_variance(self, estimates: Estimates, log: Responses) -> float:
+        """Of the error that all abilities and difficulties share, since only a sample says where 0 is."""
+        raise NotImplementedError
 
 
 class GuidesSamplers:

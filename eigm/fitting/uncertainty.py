@@ -179,6 +179,11 @@ def _variance_along(
     return values, {name: (change**2).sum(axis=0) for name, change in moved.items()}, moved.get(weights)
 
 
+def degrees_of_freedom(variance: Any, moves: np.ndarray) -> Any:
+    """Satterthwaite's, for an estimated variance with independent errors `moves[k, ...]`."""
+    return np.clip(2 * variance**2 / ((moves**2).sum(axis=0) + 1e-300), 1, 1e7)
+
+
 def with_intervals(estimates: Mapping[str, tuple[Link, np.ndarray, np.ndarray]]) -> dict[str, Values]:
     """For each `(link, value, variance)`, the standard error and a 95% Wald interval as columns.
 

@@ -97,7 +97,9 @@ def follow_modes(
 
 
 def covariance_root(curvature: jax.Array) -> jax.Array:
-    """The lower Cholesky factor of the inverse of `curvature[units, dim, dim]`, for one or two effects."""
+    """The lower Cholesky factor of the inverse of `curvature[units, dim, dim]`."""
+    if curvature.shape[1] > 2:
+        return jnp.linalg.cholesky(jnp.linalg.inv(curvature))
     last = lax.rsqrt(curvature[:, -1, -1])
     if curvature.shape[1] == 1:
         return last[:, None, None]

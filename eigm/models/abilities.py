@@ -10,11 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from eigm.contract.effects import WithEffects
+from eigm.contract.estimates import Estimates
 from eigm.contract.params import Normal, Param, Values
 from eigm.contract.rows import Row
 from eigm.contract.step import Block, State
 from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses
+from eigm.fitting.protocols import EstimatesItems
 from eigm.inference.logistic import bounded, log_bernoulli
 from eigm.models import items
 
@@ -30,7 +32,7 @@ def grid() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return points, spacing, weights / weights.sum()
 
 
-class HasAbility(WithEffects):
+class HasAbility(WithEffects, EstimatesItems):
     """A mixin. A unit, which has one ability, is a learner or with `ability="per_skill"` a learner in a skill."""
 
     log_likelihood: Callable[..., jax.Array]  # the model's
@@ -54,6 +56,11 @@ class HasAbility(WithEffects):
         share = (np.bincount(unit, np.nan_to_num(log.correct)) + 0.5) / (answers + 1)
         information = items.INFORMATION_SHARE * answers * share * (1 - share)
         return {"learner": learner, "information": pad(information, len(learner))}
+
+    def origin_variance(self, estimates: Estimates, log: Responses) -> float:
+        if "own_items" not in estimates.context.constants:  # known difficulties set the scale
+            return 0.0
+        return float(estimates.draws["sd"].mean() ** 2 / log.processes.sum(self.units(log).max() + 1))
 
     def spread_parameter(self, log: Responses) -> Param:
         units = log.total_learners if self.ability == "shared" else log.total_answers / 10

@@ -169,6 +169,7 @@ def _warn(results: Mapping[Any, Fit | Exception]) -> None:
         "convergence": "did not converge",
         "boundary": "have estimates at a bound",
         "unlinked": "have learners who cannot be compared",
+        "dropped": "left out terms",
     }
     for kind, what in kinds.items():
         found = {key: fit.warnings[kind] for key, fit in fits.items() if kind in fit.warnings}

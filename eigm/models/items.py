@@ -11,12 +11,16 @@ import numpy as np
 from eigm.contract.params import Normal, Param, Pooled, Values
 from eigm.contract.rows import Context, Input, Row, encode
 from eigm.data.labels import Labels
-from eigm.data.responses import Responses
+from eigm.data.lanes import pad, round_up
+from eigm.data.responses import Responses, stable_order
+from eigm.fitting.problem import SPARSE
 from eigm.inference.logistic import logit
 
 BOUND = 10.0  # where maximum likelihood leaves an item that is always right or always wrong
 # Learners differ, which makes an answer less informative than the share of right answers suggests.
 INFORMATION_SHARE = 0.8
+# The modes' bias, as a share of a spread, is about the posterior variance of a typical answer's item.
+LEAST_VARIANCE, LEAST_SQUARED_BIAS = 0.15, 20.0
 
 
 def known(log: Responses) -> np.ndarray:
@@ -42,6 +46,34 @@ def context(log: Responses) -> Context:
     )
 
 
+def sparsity(log: Responses) -> Context:
+    """The constant `SPARSE`, where taking items at their modes would shrink spreads by several standard errors."""
+    if log.item is None:
+        return Context()
+    estimated = np.isnan(known_by_item(log))
+    variance = log.item.counts() @ (estimated / (1 + information(log.item, log.correct))) / log.total_answers
+    is_sparse = variance >= LEAST_VARIANCE and variance**2 * estimated.sum() >= LEAST_SQUARED_BIAS
+    has_two_sides = log.item.counts() > 1
+    return Context(constants={SPARSE: pad(has_two_sides, round_up(len(log.item) + 1))} if is_sparse else {})
+
+
+def _sides(log: Responses) -> np.ndarray:
+    """1 and -1 in turn among an item's like outcomes, whatever the order of the log's learners.
+
+    Each item's are then standardised, or its estimate would take up their mean. A lone answer gets 0.
+    """
+    assert log.item is not None
+    learner, item = (own.names.argsort().argsort()[own.codes] for own in (log.learner, log.item))
+    by_learner = stable_order(learner)
+    sides = np.ones(log.size)
+    sides[by_learner[stable_order((item + len(log.item) * (log.correct > 0.5))[by_learner])][::2]] = -1
+    own = Labels(log.item.codes, log.item.names)  # within this block
+    sides -= (own.counts(sides) / np.maximum(own.counts(), 1))[own.codes]
+    return (sides / np.sqrt(own.counts(sides**2) / np.maximum(own.counts(), 1) + 1e-9)[own.codes]).astype(
+        np.float32
+    )
+
+
 def inputs(context: Context) -> dict[str, Input]:
     if "item" in context.labels:
         return {"item": Input("item", "label"), "difficulty": Input("difficulty", "number")}
@@ -55,8 +87,8 @@ def inputs(context: Context) -> dict[str, Input]:
 def rows(log: Responses, context: Context) -> Row:
     """The inputs for every answer, less a difficulty that is blank throughout."""
     found = encode(log, inputs(context), context)
-    blank = log.difficulty is None and "item" in found
-    return {"item": found["item"]} if blank else found
+    found = {"item": found["item"]} if log.difficulty is None and "item" in found else found
+    return found | ({"side": _sides(log)} if SPARSE in context.constants and log.item is not None else {})
 
 
 def skill_input(context: Context) -> Input:
@@ -69,6 +101,8 @@ def difficulty(values: Values, row: Row) -> jax.Array | float:
     if "item" not in row:
         return jnp.nan_to_num(row["difficulty"]) if "difficulty" in row else 0.0
     of_item = values["difficulty"][row["item"]]
+    if "difficulty_error" in values:  # see `Problem.with_item_errors`
+        of_item += row["side"] * values["difficulty_error"][row["item"]]
     if "difficulty" not in row:
         return of_item
     unusable = jnp.isnan(row["difficulty"]) | (row["item"] < values.get("own_items", 0))
@@ -121,4 +155,8 @@ def parameters(log: Responses, flat: bool, ability: Any, *, estimate_mean: bool 
     mean = Normal(level(log), 2.0) if estimate_mean or not free.all() else None
     prior = Pooled(Normal(0.0, 0.7), mean)
     curvature = information(log.item, log.correct)
+    if SPARSE in sparsity(log).constants:
+        # A lone answer's own share would understate its information, and so pass for evidence of a wide spread.
+        share = log.processes.mean(log.correct)
+        curvature = np.where(log.item.counts() > 1, curvature, INFORMATION_SHARE * share * (1 - share))
     return {"difficulty": Param(start, prior, curvature, free & ~at_bound, at_bound=at_bound, dim="item")}

@@ -27,7 +27,7 @@ from eigm.inference import progress
 from eigm.inference.devices.choice import computing_on, dtype_name
 from eigm.inference.devices.work import under_own_settings, working_on
 from eigm.inference.logistic import log_bernoulli_of
-from eigm.inference.methods import Method, as_method
+from eigm.inference.methods import NUTS, Method, as_method
 from eigm.results.fit import Fit
 from eigm.results.listed_items import listed_bank
 from eigm.results.tracker import Tracker
@@ -105,7 +105,7 @@ class Model(Definition):
     @under_own_settings
     def objective(self, log: Source) -> Objective:
         """The log-likelihood and log prior as JAX functions of unconstrained parameters."""
-        return objective_of(Problem.of(self, read(log).for_fitting(), flat=False)[0])
+        return objective_of(self._posterior(log)[0])
 
     @under_own_settings
     def numpyro_model(self, log: Source) -> Callable[[], None]:
@@ -113,7 +113,11 @@ class Model(Definition):
         self.method_settings("nuts", "float64")
         from eigm.fitting.bayes.numpyro_model import program_of  # NumPyro is slow to import
 
-        return program_of(*Problem.of(self, read(log).for_fitting(), flat=False))
+        return program_of(*self._posterior(log))
+
+    def _posterior(self, source: Source) -> tuple[Problem, Context]:
+        job = Job(self, read(source).for_fitting(), NUTS())
+        return Problem.of(job.solved, job.log, flat=False)
 
     # Unless a model has a quicker likelihood, it is that of the step's predictions.
 

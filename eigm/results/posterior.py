@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from eigm.contract.estimates import Estimates
+from eigm.contract.estimates import Estimates, shown_dim
 from eigm.data.read.pipeline import Source
 from eigm.data.responses import Responses
 from eigm.errors import DataError
@@ -76,8 +76,8 @@ def _posterior(fit: Estimates) -> xr.Dataset:
     variables = {}
     labels: dict[str, Any] = {}
     for dim, table in fit.tables.items():
-        shown = "skill" if dim == "component" else dim
-        for name in (name for name in table if f"{name}_se" in table):
+        shown = shown_dim(dim)
+        for name in (name for name in table if f"{name}_se" in table and fit.has_draws_of(name)):
             draws = fit.draws_of(name)
             variables[name] = shown, draws[:, : len(table[name])] if dim else draws
             labels |= {shown: fit.context.labels[dim].to_numpy()} if dim else {}

@@ -9,8 +9,9 @@ import pandas as pd
 
 from eigm.contract.estimates import CONTRASTED, SUFFIXES, Estimates, estimated_columns
 from eigm.errors import listed
-from eigm.fitting.uncertainty import with_intervals
+from eigm.fitting.uncertainty import degrees_of_freedom
 
+FIGURES = [f"estimate{end}" for end in ("", *SUFFIXES)]
 NO_ESTIMATES = ("n", "answers", "centre")
 NAMES_BY_SCALE = {
     "probability": "prior learn forget guess slip",
@@ -28,24 +29,35 @@ SCALES = {name: scale for scale, names in NAMES_BY_SCALE.items() for name in nam
 def long_table(fit: Estimates) -> pd.DataFrame:
     parts = []
     for title, table in fit.params.items():
-        labels = "" if title == "population" else table.index.astype("str")
+        labels = (
+            ""
+            if title == "population"
+            else table.index.map(" | ".join)
+            if table.index.nlevels > 1
+            else table.index.astype("str")
+        )
         for name in (name for name in estimated_columns(table) if name not in NO_ESTIMATES):
             figures = {f"estimate{end}": table.get(name + end, np.nan) for end in ("", *SUFFIXES)}
             parts.append(
                 pd.DataFrame(
-                    {"table": title, "parameter": name, "label": labels, "scale": _scale(name)} | figures
+                    {"table": title, "parameter": name, "label": labels, "scale": _scale(name, title)}
+                    | figures
                 )
             )
-    return pd.concat(parts, ignore_index=True)
+    return pd.concat(parts).dropna(subset="estimate").reset_index(drop=True)
 
 
-def _scale(name: str) -> str:
+def _scale(name: str, title: str) -> str:
     """Blank for a name that none of our models has."""
-    pooled = re.sub("_(mean|sd|slope)$|^slope_.*", "", name) or "weight"
+    if title.endswith((" effects", "fixed")):
+        return "logit"
+    pooled = re.sub("_(mean|sd|slope|[0-9]+)$|^slope_.*", "", name) or "weight"
     return SCALES.get(name) or SCALES.get(pooled, "").replace("probability", "logit")
 
 
 def contrast(fit: Estimates, weights: Mapping[str, float]) -> pd.Series:
+    from scipy.special import stdtr, stdtrit  # slow to import
+
     if not hasattr(weights, "items"):
         raise TypeError(f"a contrast maps terms to numbers, and cannot be {weights!r}")
     weights = dict(weights)
@@ -58,7 +70,7 @@ def contrast(fit: Estimates, weights: Mapping[str, float]) -> pd.Series:
     if "chains" in fit.record:
         draws = fit.draws_of(name)[:, at] @ factors
         figures = [draws.mean(), draws.std(ddof=1), *np.quantile(draws, [0.025, 0.975])]
-        return pd.Series(figures, [f"estimate{end}" for end in ("", *SUFFIXES)])
+        return pd.Series(figures, FIGURES)
     if "covariance" not in fit.extras:
         raise ValueError("this fit was saved without its weights' covariance; fit it again")
     rows = pd.Index(fit.extras["covariance of"]).get_indexer(at)
@@ -69,9 +81,17 @@ def contrast(fit: Estimates, weights: Mapping[str, float]) -> pd.Series:
         )
     estimate = fit.tables[CONTRASTED][name][at] @ factors
     variance = max(factors @ fit.extras["covariance"][np.ix_(rows, rows)] @ factors, 0)
-    interval = with_intervals({"estimate": ("real", np.array([estimate]), np.array([variance]))})["estimate"]
-    p = math.erfc(abs(estimate) / math.sqrt(2 * variance)) if variance else math.nan
-    return pd.Series({"estimate": estimate} | {name: each[0] for name, each in interval.items()} | {"p": p})
+    moves = fit.extras.get("covariance moves", np.zeros((0, *fit.extras["covariance"].shape)))
+    df = (
+        degrees_of_freedom(variance, moves[:, rows][:, :, rows] @ factors @ factors) if len(moves) else np.inf
+    )
+    error = math.sqrt(variance)
+    reach, p = stdtrit(df, 0.975) * error, 2 * stdtr(df, -abs(estimate) / error) if error else math.nan
+    return pd.Series([estimate, error, estimate - reach, estimate + reach, p], [*FIGURES, "p"])
+
+
+def _factors(term: str) -> list[str]:
+    return sorted(term.replace(" ", "").split(":"))
 
 
 def _position(term: str, labels: pd.Index) -> int:
@@ -79,7 +99,11 @@ def _position(term: str, labels: pd.Index) -> int:
     if term in labels:
         return labels.get_loc(term)
     spelled = re.sub(r"\[(.*)\]$", r"=\1", str(term))
-    found = [at for at, label in enumerate(labels.tolist()) if spelled in (label, label.partition(": ")[2])]
+    found = [
+        at
+        for at, label in enumerate(labels.tolist())
+        if spelled in (label, label.partition(": ")[2]) or _factors(label) == _factors(str(term))
+    ]
     if len(found) != 1:
         raise ValueError(
             f"{term!r} is not just one of the terms {listed(map(repr, labels[found or slice(None)]), 20)}"

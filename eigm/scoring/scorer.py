@@ -16,6 +16,7 @@ from eigm.contract.protocols import Smooths
 from eigm.contract.rows import Context, Input, encode
 from eigm.contract.step import declared_columns
 from eigm.data.clocks import check_alike, check_one_unit, doubt_about_units
+from eigm.data.columns import cells
 from eigm.data.labels import Labels
 from eigm.data.lanes import round_up
 from eigm.data.read.local_labels import doubt_about_tables, sources_in
@@ -24,7 +25,7 @@ from eigm.data.read.pipeline import Source, read_with
 from eigm.data.responses import Responses
 from eigm.errors import DataError, listed, warn_of_data
 from eigm.inference.devices.work import under_own_settings
-from eigm.scoring import mismatches, tracing
+from eigm.scoring import item_error, mismatches, tracing
 from eigm.scoring.proficiency import with_proficiency
 
 
@@ -34,6 +35,8 @@ class Scorer:
         self.draws, self.record = estimates.draws, estimates.record
         self.context = estimates.context.merged(Context({bank.SKILL: self.bank.skills}))
         self.step = with_proficiency(self.model.structure)
+        if item_error.VARIANCES in self.context.constants:
+            self.step = item_error.WithItemErrors(self.step)
         self.own_inputs = self.model.inputs(self.context)
         self.added: Values = {}  # constants for the step
 
@@ -72,9 +75,25 @@ class Scorer:
         return tracing.by_blocks(partial(self._trace_block, smooth=smooth, only=only), self.as_fitted(log))
 
     def _trace_block(self, log: Responses, smooth: bool, only: tuple[str, ...]) -> dict[str, np.ndarray]:
-        traced = tracing.trace(self.step, *self.on_device, log, encode(log, self.inputs, self.context), only)
+        rows = encode(log, self.inputs, self.context)
+        traced = tracing.trace(self.step, *self.on_device, log, rows, only)
         traced = traced if only else {name: traced[name] for name in declared_columns(self.step, traced)}
-        return traced | self._smoothed(log) if smooth else traced
+        if "p_correct" in traced and (wrong := np.isnan(traced["p_correct"])).any():
+            row = cells.row_name(log.table.index[log.table_row[wrong.argmax()]])
+            raise DataError(
+                f"{row}: the prediction is not a number; some value there is outside the model's range"
+            )
+        if not smooth:
+            return traced
+        traced |= self._smoothed(log)
+        if item_error.VARIANCES in (constants := dict(self.context.constants)):
+            unit = log.sequences()[0] if self.step.columns["ability_sd"] == "skill" else log.learner.codes
+            added = item_error.sums_of(constants, rows, traced["p_correct"], np) * ~np.isnan(log.correct)
+            sums = [np.bincount(unit, own)[unit] for own in added]
+            traced["ability_sd_smoothed"] = item_error.widened(
+                traced["ability_sd_smoothed"], sums, constants, np
+            )
+        return traced
 
     @cached_property
     def reading(self) -> Mapping[str, Any]:

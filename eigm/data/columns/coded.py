@@ -113,15 +113,15 @@ def spelled(column: pd.Series) -> pd.Series:
 
 def rows_of(frame: pd.DataFrame, positions: np.ndarray) -> pd.DataFrame:
     """Some rows, spelled out."""
-    rows = _taken(frame, positions)
+    rows = taken(frame, positions)
     for position, (_, column) in enumerate(rows.items()):
         if is_coded(column):
             rows.isetitem(position, spelled(column).array)
     return rows
 
 
-def _taken(frame: pd.DataFrame, positions: np.ndarray) -> pd.DataFrame:
-    """`frame.take`. Arrow joins all of a column's chunks to take from them, so it is shown a slab at a time."""
+def taken(frame: Any, positions: np.ndarray) -> Any:
+    """`take` of a table or a column. Arrow joins all its chunks to take from them, so it is shown a slab at a time."""
     if len(frame) <= SLAB_ROWS or 2 * len(positions) > len(frame):
         return frame.take(positions)
     slab = positions // SLAB_ROWS

@@ -59,7 +59,7 @@ class Density:
         free = {name: param.free for name, param in problem.params.items()}
         information = None
         if problem.has_effects:
-            dim = problem.model.effect_dim
+            dim = problem.effect_dim
             free[UNITS] = np.repeat((problem.blocks["learner"] > 0)[..., None], dim, axis=-1)
             information = problem.blocks["information"][..., None, None] if dim == 1 else _curvature(problem)
         places, count = {}, 0
@@ -187,7 +187,7 @@ def _curvature(problem: Problem) -> jax.Array:
     values = problem.complete({name: param.value for name, param in problem.params.items()})
 
     def of_block(block: Block) -> jax.Array:
-        none = jnp.zeros((len(block["learner"]), model.effect_dim))
+        none = jnp.zeros((len(block["learner"]), problem.effect_dim))
         return quadrature.slope_and_curvature(lambda e: model.log_likelihood(values, e, block), none)[1]
 
     return lax.map(of_block, problem.blocks)

@@ -97,7 +97,7 @@ def _answering(scorer: Scorer, credit: Credit, log: Responses) -> Callable[[Valu
     return answer
 
 
-def replicate(scorer: Scorer, draws: Values, log: Responses, by_learner: bool) -> np.ndarray:
+def replicate(scorer: Scorer, draws: Values, log: Responses, by_learner: bool, seed: int = 0) -> np.ndarray:
     """The answers of new learners who meet the log's items in the log's order.
 
     They are `[draws, answers]`, or else each learner's mean, `[draws, learners]`.
@@ -109,13 +109,13 @@ def replicate(scorer: Scorer, draws: Values, log: Responses, by_learner: bool) -
     constants = {name: each[0] for name, each in scored.items()} | constants
 
     def of_draw(part: Responses, answer: Any, each: Any) -> np.ndarray:
-        draw, seed = jax.tree.map(lambda leaf: leaf[0], each)
-        answers = answer(constants | draw, np.random.default_rng(seed))
+        draw, own_seed = jax.tree.map(lambda leaf: leaf[0], each)
+        answers = answer(constants | draw, np.random.default_rng(own_seed))
         if by_learner:
             return (part.learner.counts(answers) / part.lengths)[None]
         return answers.astype(np.float32 if is_partial else np.int8)[None]
 
-    rng, count = np.random.default_rng(0), len(next(iter(draws.values())))
+    rng, count = np.random.default_rng(seed), len(next(iter(draws.values())))
     parts = [
         for_each_draw(
             partial(of_draw, part, _answering(scorer, credit, part)),

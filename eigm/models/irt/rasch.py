@@ -48,7 +48,7 @@ class Rasch(HasAbility, Model, KnowsCurvature, ByLabel, Smooths):
     methods = ("map", "ml", "em", "nuts", "slice")
 
     def prepare(self, log: Responses) -> Context:
-        context = items.context(log)
+        context = items.context(log).merged(items.sparsity(log))
         by_skill = {"skill": log.skill_or_blank.names} if self.slots else {}
         return context.merged(Context(by_skill, {"dispersion": np.array(estimate_dispersion(self, log))}))
 

@@ -21,7 +21,7 @@ from eigm.contract.step import Block, State
 from eigm.data.lanes import WIDEST, Lanes, round_up
 from eigm.data.responses import Responses
 from eigm.errors import DataError
-from eigm.fitting.protocols import KnowsCurvature
+from eigm.fitting.protocols import EstimatesItems, KnowsCurvature
 from eigm.fitting.uncertainty import Z_95
 from eigm.inference.devices.compiled import jit
 from eigm.inference.devices.work import under_own_settings
@@ -41,7 +41,7 @@ LEAST_AMONG_KNOWN = 0.25  # ... or the answers of known difficulty must have thi
 
 
 @dataclass(frozen=True, repr=False)
-class DynamicRasch(Model, KnowsCurvature, Amends, Smooths):
+class DynamicRasch(Model, KnowsCurvature, EstimatesItems, Amends, Smooths):
     """`p = sigmoid(mean[t] + sd[t] v[t] - difficulty)`, where each learner's `v` is an autoregression.
 
     Difficulties that the log lacks are estimated with the curve.
@@ -95,7 +95,7 @@ class DynamicRasch(Model, KnowsCurvature, Amends, Smooths):
         }
         labels = {self.clock: pd.Index(levels), "wave": pd.RangeIndex(1, WAVES + 1)}
         return Context(labels, constants | clocks.level_constants(levels), {"n": n.tolist()}).merged(
-            items.context(log)
+            items.context(log).merged(items.sparsity(log))
         )
 
     def inputs(self, context: Context) -> dict[str, Input]:
@@ -167,6 +167,14 @@ class DynamicRasch(Model, KnowsCurvature, Amends, Smooths):
         """Each answer's progress: the share of all answers given before it, with ties halved."""
         _, level, n = np.unique(self._clock(log), return_inverse=True, return_counts=True)
         return ((np.cumsum(n) - n / 2) / log.size)[level]
+
+    def origin_variance(self, estimates: Estimates, log: Responses) -> float:
+        is_pooled = "difficulty_sd" in estimates.draws and "difficulty_mean" not in estimates.draws
+        return (
+            float(estimates.draws["difficulty_sd"].mean() ** 2 / len(labels_in(log, "item")))
+            if is_pooled
+            else 0.0
+        )
 
     def exact_entries(self, constants: Values) -> Values:
         return {"bend": slice(None)}  # the curve follows from these and single numbers

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -14,26 +13,26 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
-from eigm.contract.effects import WithEffects
 from eigm.contract.estimates import Estimates, boundary_warning
 from eigm.contract.params import Link, Normal, Param, Values
-from eigm.contract.protocols import Amends, ByLabel, Shardable
+from eigm.contract.protocols import ByLabel, Shardable
 from eigm.contract.rows import Context, Input, Row, encode
-from eigm.contract.settings import choice, number, require_number
+from eigm.contract.settings import choice, number
 from eigm.contract.step import Block, State
 from eigm.data.lanes import pad
 from eigm.data.responses import Responses
+from eigm.errors import listed
 from eigm.fitting.blocks import sum_over_parts
 from eigm.fitting.problem import Problem
-from eigm.fitting.protocols import GuidesSamplers, KnowsCurvature
 from eigm.fitting.stacked import Problems
 from eigm.fitting.uncertainty import ALWAYS_JOINT, Uncertainty, by_differences
 from eigm.inference import chebyshev, quadrature
 from eigm.inference.devices.sharding import add_blocks
 from eigm.inference.devices.work import working_on
 from eigm.inference.logistic import log_bernoulli
-from eigm.inference.methods import ML, Method
+from eigm.inference.methods import MAP, ML, Method
 from eigm.models.dispersion import LEAST_DISPERSION, estimate_dispersion
+from eigm.models.formula.model import FormulaGLMM
 from eigm.models.mixed.clock import (
     TIME,
     level_at,
@@ -43,55 +42,58 @@ from eigm.models.mixed.clock import (
     padded_like_labels,
     with_counts,
 )
-from eigm.models.mixed.glmm_likelihood import Answers, columns_of, without_spare_columns
-from eigm.models.model import Model, numbered_learners
+from eigm.models.mixed.glmm_likelihood import Answers, columns_of
+from eigm.models.mixed.mixed_model import SINGULAR, VARIANCE_OF_ANSWER, MixedModel
+from eigm.models.model import numbered_learners
 from eigm.models.ratings.elo import NEEDS_DIFFICULTIES
 from eigm.scoring.tracing import BLOCK_ANSWERS
 
 FEWEST_ANSWERS = 10  # a level with fewer is thin, and shares its mean with the next ones ...
 SHARED_ANSWERS = 50  # ... until they hold this many
 MOST_COUPLED = 2000  # levels; the full Hessian of more would cost more than the fit
-MOST_NODES = 100
-SINGULAR = 0.01
 SCORING_NODES = {1: 64, 2: 32}  # along each axis, by the number of effects
+SHORT, NODES_IF_SHORT = 15, 7  # answers for each learner
 FARTHEST_LOGIT = 30.0
-VARIANCE_OF_ANSWER = 0.2  # p (1 - p), roughly
 
 
 @dataclass(frozen=True, repr=False)
-class GLMM(Model, WithEffects, KnowsCurvature, ByLabel, GuidesSamplers, Amends, Shardable):
+class GLMM(MixedModel, ByLabel, Shardable):
     """`p = sigmoid(mean[t] + u - difficulty)`, where each learner's `u` is normal and is integrated out.
 
     Attributes:
         trend: "factor" gives each iteration its own mean, and "linear" puts the means on a line.
         slope: Whether each learner also has a slope, correlated with `u`.
         clock: "iteration", or "time" to put the `time` column in its place.
-        nodes: Of the adaptive Gauss-Hermite rule, for each effect. 1 is Laplace's approximation.
+        nodes: Of the adaptive Gauss-Hermite rule, for each effect. 1 is Laplace's approximation. `None`
+            is that too, except under "map" where learners have few answers, since it would shrink `sd`.
         scoring: "mode" adds the mode of `u` given the learner's answers so far, and "fixed" is the mean alone.
         sd: The spread of `u`.
         dispersion: Divides each answer's log-likelihood. `None` estimates it, as 1 without partial credit.
+        formula: Any fixed terms and groups in lme4's syntax, in place of the curve and its settings, such as
+            "correct ~ opportunity * condition + (1 + opportunity | learner) + (1 | item)".
     """
 
     trend: Literal["factor", "linear"] = choice("factor", "linear")
     slope: bool = choice(False, True)
     clock: Literal["iteration", "time"] = choice("iteration", "time")
-    nodes: int = 1
+    nodes: int | None = None  # type: ignore[assignment]
     scoring: Literal["mode", "fixed"] = choice("mode", "fixed")
     sd: float | None = number(least=0)
     dispersion: float | None = number(None, LEAST_DISPERSION, 1)
+    formula: str | None = field(default=None, kw_only=True)
 
     name = "glmm"
     methods = ("map", "ml", "nuts", "slice")
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        require_number("nodes", self.nodes, 1, MOST_NODES, words=())
-        if not isinstance(self.nodes, numbers.Integral):
-            raise ValueError(f"nodes must be a whole number, not {self.nodes!r}")
-
-    @property
-    def effect_dim(self) -> int:  # type: ignore[override]
-        return 2 if self.slope else 1
+    def __new__(cls, *args: Any, formula: str | None = None, **settings: Any) -> Any:
+        if formula is None:
+            return super().__new__(cls)
+        if given := [
+            *map(repr, args),
+            *sorted(settings.keys() - {each.name for each in fields(FormulaGLMM)}),
+        ]:
+            raise TypeError(f"a formula states the whole model, so it takes no {listed(given)}")
+        return FormulaGLMM(formula=formula, **settings)
 
     # The log.
 
@@ -140,9 +142,6 @@ class GLMM(Model, WithEffects, KnowsCurvature, ByLabel, GuidesSamplers, Amends, 
         sums = np.stack([log.lengths, log.learner.counts(elapsed**2)], axis=1) if self.slope else log.lengths
         information = pad(VARIANCE_OF_ANSWER / context.constants["dispersion"] * sums, len(learner))
         return columns_of(log, by_answer) | {"learner": learner, "information": information}
-
-    def trimmed(self, blocks: Block) -> Block:
-        return without_spare_columns(blocks)
 
     # The parameters and their priors.
 
@@ -207,28 +206,17 @@ class GLMM(Model, WithEffects, KnowsCurvature, ByLabel, GuidesSamplers, Amends, 
         unshared = jnp.sqrt(jnp.maximum(1 - correlation**2, 1e-12))
         return jnp.array([[sd, 0], [slope_sd * correlation, slope_sd * unshared]])
 
-    def elbo_nodes(self, constants: Values) -> None:
-        """Its `marginal` is quick enough to be searched itself."""
-
     def answers(self, values: Values, block: Block) -> Answers:
         mean = self._mean(values, block)
-        elapsed = block["elapsed"] if self.slope else None
+        covariates = (1.0, block["elapsed"]) if self.slope else (1.0,)
         weight = block["weight"] / values["dispersion"]
-        return Answers(mean - block["difficulty"], elapsed, block["y"], weight, block["unit"])
-
-    def log_likelihood(self, values: Values, effects: Any, block: Block) -> jax.Array:
-        return self.answers(values, block).log_likelihood(effects)
+        return Answers(mean - block["difficulty"], covariates, block["y"], weight, block["unit"])
 
     def log_likelihood_by(self, dim: str, values: Values, effects: Any, block: Block) -> jax.Array | None:
         if self.trend != "factor" or dim != self.clock:
             return None
         terms = self.answers(values, block).terms(effects)
         return jax.ops.segment_sum(terms.ravel(), block["level"].ravel(), len(values["mean"]))
-
-    def marginal(self, values: Values, block: Block) -> jax.Array:
-        units = len(block["learner"])
-        total = self.answers(values, block).marginal(self.effect_root(values), units, self.nodes)
-        return jnp.where(block["learner"] > 0, total, 0)
 
     def new_learners(
         self, values: Values, log: Responses, context: Context, rng: np.random.Generator
@@ -242,9 +230,12 @@ class GLMM(Model, WithEffects, KnowsCurvature, ByLabel, GuidesSamplers, Amends, 
 
     # Fitting.
 
-    def solved_as(self, method: Method) -> GLMM:
+    def solved_as(self, method: Method, log: Responses) -> GLMM:
         # Without priors no level shares its mean, so that the model is the one that other programs fit.
-        return self._without_priors if isinstance(method, ML) else self
+        if isinstance(method, ML):
+            return self._without_priors
+        is_short = isinstance(method, MAP) and log.total_answers < SHORT * log.total_learners
+        return replace(self, nodes=NODES_IF_SHORT) if is_short and self.nodes is None else self
 
     def amended(self, fit: Estimates, log: Responses) -> Estimates:
         fit = with_counts(fit, self.clock)
@@ -287,12 +278,8 @@ class GLMM(Model, WithEffects, KnowsCurvature, ByLabel, GuidesSamplers, Amends, 
     # Scoring. The log-likelihood of a learner's answers is held on a grid of `u`, or with a slope on a grid of
     # the learner's deviations at the two ends of the curve. `z` is the mode of the standardised effects.
 
-    @property
-    def columns(self) -> Mapping[str, str]:
-        return {"ability": "learner", "ability_sd": "learner"}
-
     def begin(self, values: Values, row: Row) -> State:
-        dim = self.effect_dim
+        dim = 1 + self.slope
         learner = {"count": jnp.zeros((), int), "z": jnp.zeros(dim), "spread": jnp.eye(dim)}
         if self.scoring == "mode":
             learner["heights"] = jnp.zeros((SCORING_NODES[dim],) * dim)

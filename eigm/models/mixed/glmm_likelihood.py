@@ -1,4 +1,4 @@
-"""The likelihood of logistic answers with one or two normal effects a learner.
+"""The likelihood of logistic answers with a few normal effects a learner.
 
 Learners are independent given the curve, so all their modes are found at once. The effects are standardised,
 `u = root @ z`, which keeps every formula finite when a variance is 0 or a correlation 1.
@@ -55,10 +55,10 @@ def without_spare_columns(blocks: Block) -> Block:
 
 
 class Answers(NamedTuple):
-    """A block's answers, whose logits are `offset + u[0] + u[1] elapsed`. The grids are `[HEIGHT, columns]`."""
+    """A block's answers, whose logits are `offset + u . covariates`. The grids are `[HEIGHT, columns]`."""
 
     offset: Any
-    elapsed: Any  # None without a random slope
+    covariates: tuple[Any, ...]  # for each effect, a grid or a number
     y: Any
     weight: Any  # 0 for padding, and else the same throughout a column
     unit: Any  # [columns]
@@ -66,7 +66,7 @@ class Answers(NamedTuple):
     def shift(self, effects: jax.Array) -> jax.Array:
         """What `effects[units, dim]` add to each logit."""
         own = effects[self.unit]
-        return own[:, 0][None] if self.elapsed is None else own[:, 0][None] + own[:, 1][None] * self.elapsed
+        return reduce(jnp.add, (own[:, k][None] * each for k, each in enumerate(self.covariates)))
 
     def terms(self, effects: jax.Array) -> jax.Array:
         """Each answer's log-likelihood."""
@@ -84,13 +84,18 @@ class Answers(NamedTuple):
         """The gradient and negative Hessian of each unit's joint density in its standardised effects."""
         p = jax.nn.sigmoid(self.offset + self.shift(_times(root, z)))
         residual, variance = self.weight * (self.y - p), self.weight * p * (1 - p)
-        powers = [1.0] if self.elapsed is None else [1.0, self.elapsed, self.elapsed**2]
-        score = [self.by_unit(residual * power, len(z)) for power in powers[: len(root)]]
-        moments = [self.by_unit(variance * power, len(z)) for power in powers]
-        axes = range(len(root))
+        axes, covariates = range(len(root)), self.covariates
+        score = [self.by_unit(residual * each, len(z)) for each in covariates]
+        moments = {
+            (i, j): self.by_unit(variance * (covariates[i] * covariates[j]), len(z))
+            for i in axes
+            for j in range(i + 1)
+        }
         slope = sum(score[i][:, None] * root[i][None] for i in axes) - z
         bend = sum(
-            moments[i + j][:, None, None] * jnp.outer(root[i], root[j])[None] for i in axes for j in axes
+            moments[max(i, j), min(i, j)][:, None, None] * jnp.outer(root[i], root[j])[None]
+            for i in axes
+            for j in axes
         )
         return slope, bend + jnp.eye(len(root), dtype=root.dtype)[None]
 

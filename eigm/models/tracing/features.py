@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 
 from eigm.contract.params import Normal, Param, Values
-from eigm.contract.rows import Context, Input, Row, encode, has_column, labels_in, numbers_in
-from eigm.data.labels import Labels
+from eigm.contract.rows import Context, Input, Row, encode, has_column, labels_in
 from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses
 from eigm.data.roles import LABEL_ROLES, plain
 from eigm.errors import DataError, listed
 from eigm.models import history
+from eigm.models.covariates import level_order, numbers_unless_categories
 
 LOGITS = ("emission", "learn", "forget", "prior")
 MOST_EXACT, MOST_EXACT_OF_ROLE = 300, 30  # levels, for their errors to be exact on a large log
@@ -65,15 +65,10 @@ def _numbers(log: Responses, name: str) -> np.ndarray | None:
         raise DataError(
             f"{name!r} is the outcome itself; as a feature it would show each prediction its answer"
         )
-    column = log.column(_column(name)) if name not in LABEL_ROLES else None
-    if column is None or name != _column(name) or isinstance(column.dtype, pd.CategoricalDtype):
-        return None
-    try:
-        return numbers_in(log, name)
-    except DataError as error:
-        if pd.to_numeric(column.drop_duplicates(), errors="coerce").notna().mean() > 0.5:
-            raise DataError(f"{error}; to take the column as categories, name it C({name})") from error
-        return None
+    if name == _column(name):
+        return numbers_unless_categories(log, name)
+    log.column(_column(name))  # which refuses one that is not there
+    return None
 
 
 def prepare(features: Features, log: Responses) -> Context:
@@ -89,7 +84,7 @@ def prepare(features: Features, log: Responses) -> Context:
             counts = np.bincount(labels_in(log, _column(name)).codes_in(levels), minlength=len(levels))
             shares.append(log.processes.sum(counts) / log.total_answers)
             most = MOST_EXACT_OF_ROLE if _column(name) in LABEL_ROLES else MOST_EXACT
-            references += [first + _reference(log, _column(name), levels)] * len(levels)
+            references += [first + int(level_order(log, _column(name), levels)[0])] * len(levels)
             exact += [at == references[-1] or len(levels) <= most for at in range(first, len(weights))]
         elif np.isnan(centre := log.processes.mean(numbers[~np.isnan(numbers)])):
             raise DataError(f"the feature {name!r} is blank throughout")
@@ -110,16 +105,6 @@ def prepare(features: Features, log: Responses) -> Context:
         "feature_exact": pad(np.array(exact), room),
     }
     return Context(labels | {"feature": pd.Index(weights)}, constants)
-
-
-def _reference(log: Responses, column: str, levels: pd.Index) -> int:
-    """The position of the first level: of a categorical's own order, else by number, else as text."""
-    if isinstance(dtype := log.column(column).dtype, pd.CategoricalDtype):
-        found = levels.get_indexer(Labels.of(dtype.categories).text())
-        if (found >= 0).any():
-            return int(found[found >= 0][0])
-    numbers = pd.to_numeric(levels, errors="coerce")
-    return int(np.lexsort((levels.argsort().argsort(), numbers.fillna(np.inf), levels == ""))[0])
 
 
 def differences(values: Values) -> jax.Array:

@@ -20,7 +20,7 @@ from eigm.contract.settings import choice, number
 from eigm.contract.step import NOT_YET_MASTERED, Block, State
 from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses
-from eigm.fitting.problem import Problem
+from eigm.fitting.problem import SPARSE, Problem
 from eigm.fitting.protocols import GuidesSamplers
 from eigm.fitting.stacked import Problems
 from eigm.inference.methods import Method, PointEstimate, Sampling
@@ -32,7 +32,7 @@ from eigm.models.tracing import features, mastery, standard
 from eigm.models.tracing.item_centres import ItemCentres
 from eigm.models.tracing.knowledge_tracing import KnowledgeTracing, pooled_by_skill
 
-START_GAP = 1.8
+START_GAP, NO_GAP = 1.8, 0.01
 GAP_INFORMATION = 0.3  # about its logarithm at the start, as a share of that about a logit of both states
 
 
@@ -74,7 +74,7 @@ class KTIRT(HasAbility, KnowledgeTracing, GuidesSamplers):
         return settings
 
     def prepare(self, log: Responses) -> Context:
-        context = super().prepare(log).merged(items.context(log))
+        context = super().prepare(log).merged(items.context(log)).merged(items.sparsity(log))
         constants = {"level": np.array(items.level(log)), "gap_variance": _gap_variance(log)}
         if _are_long(np.bincount(self.units(log)) if self.ability == "per_skill" else log.lengths, log):
             constants["long_units"] = np.zeros(0)  # structure, so without content
@@ -94,10 +94,18 @@ class KTIRT(HasAbility, KnowledgeTracing, GuidesSamplers):
         skill, level = log.skill_or_blank, items.level(log)
         typical = level + logit(items.share_right(skill, log.correct))
         information = items.information(skill, log.correct)
+        # Within one skill, a state that lasts fits as well as an ability does. On a sparse log the two can tie, and
+        # the prior then gives the difference to ability.
+        is_tied = SPARSE in context.constants and (len(skill) == 1 or self.ability == "per_skill")
+        usual_gap = NO_GAP if is_tied else START_GAP
         params = super().parameters(log, context, flat) | {
             "c0": pooled_by_skill(self.c0, typical - START_GAP / 2, level, 0.5 * information),
             "gap": pooled_by_skill(
-                self.gap, START_GAP, np.log(START_GAP), GAP_INFORMATION * information, link="positive"
+                self.gap,
+                np.sqrt(START_GAP * usual_gap),
+                np.log(usual_gap),
+                GAP_INFORMATION * information,
+                link="positive",
             ),
             "sd": self.spread_parameter(log),
         }
@@ -164,7 +172,7 @@ class KTIRT(HasAbility, KnowledgeTracing, GuidesSamplers):
         if "gap_sd" in values:
             # The larger the gap, the better its logarithm is known. Were that ignored, many small skills would
             # each get a level of their own for free, from a huge gap with a narrow spread.
-            mean_square = jnp.exp(2 * values["gap_mean"] + 2 * values["gap_sd"] ** 2)
+            mean_square = jnp.average(values["gap"] ** 2, weights=1.0 * (values["gap_variance"] > 0))
             added["gap"] = values["gap_variance"] * (START_GAP**2 / mean_square - 1)
         if "difficulty_sd" not in values:
             return added

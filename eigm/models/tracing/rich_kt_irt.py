@@ -20,7 +20,7 @@ from eigm.contract.step import State, Wrapped
 from eigm.data.lanes import pad, round_up
 from eigm.data.responses import Responses
 from eigm.fitting.uncertainty import with_intervals
-from eigm.inference.methods import MAP, Method
+from eigm.inference.methods import Method
 from eigm.inference.varying_slopes import Grouping, Regression
 from eigm.models import items
 from eigm.models.abilities import merged
@@ -49,11 +49,14 @@ class RichKTIRT(KTIRT, Amends):
     name = "kt-irt-rich"
     methods = ("map", "em", "nuts", "slice")
 
-    def solved_as(self, method: Method) -> KTIRT:
+    def solved_as(self, method: Method, log: Responses) -> KTIRT:
+        return self._plain()
+
+    def _plain(self) -> KTIRT:
         return KTIRT(**{setting.name: getattr(self, setting.name) for setting in fields(self)})
 
     def untrained(self) -> tuple[Any, Values]:
-        return self.solved_as(MAP()).untrained()
+        return self._plain().untrained()
 
     def amended(self, plain: Estimates, log: Responses) -> Estimates:
         fit = replace(plain, model=self, context=plain.context.merged(_signal_context(log)))

@@ -1,0 +1,1 @@
+"""The GLMM with any fixed terms and groups, written as a formula."""
