@@ -16,7 +16,7 @@ import pandas as pd
 ROOT = Path(__file__).resolve().parent.parent
 DATA = Path(os.environ.get("EIGM_DATA", ROOT.parent / "shared" / "data"))
 PEERS = Path(os.environ.get("EIGM_PEERS", ROOT / ".peers"))
-WITH_OWN_PYTHON = ("gpboost", "pybkt", "stan")
+WITH_OWN_PYTHON = ("glmm", "gpboost", "pybkt", "stan")
 
 # How far two sides' checks may differ, as a share of the peer's.
 SAME_OBJECTIVE, SAME_MODEL = 0.001, 0.01  # the second allows for priors, bounds and local optima

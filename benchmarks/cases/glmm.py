@@ -15,6 +15,10 @@ def gpboost(target=None, name="GPBoost", agreement=SAME_OBJECTIVE, **settings):
     return Side(name, "mixed_models:gpboost", settings, target, "gpboost", 6, agreement)
 
 
+def glmm(rounds, **settings):
+    return Side("glmm", "mixed_models:glmm_curve", settings, 3, "glmm", rounds)
+
+
 def glmmtmb(rounds, **settings):
     return Side("glmmTMB", "mixed_models:glmmtmb", settings, needs="r", rounds=rounds)
 
@@ -24,13 +28,24 @@ def without_difficulties(round):
 
 
 CASES = [
-    Case("glmm-644", cohort(644), ours(), (gpboost(5), glmmtmb(2)), 11),
-    Case("glmm-6440", cohort(6440), ours(), (gpboost(5), glmmtmb(2))),
+    Case("glmm-644", cohort(644), ours(), (gpboost(5), glmm(3), glmmtmb(2)), 11),
+    Case(
+        "glmm-line-644",
+        cohort(644),
+        ours(trend="linear"),
+        (gpboost(3, trend="linear"), glmm(11, trend="linear")),
+        11,
+    ),
+    Case("glmm-6440", cohort(6440), ours(), (gpboost(5), glmm(2), glmmtmb(2))),
     Case(
         "glmm-slope-644",
         cohort(644),
         ours(**SLOPE),
-        (gpboost(name="GPBoost, uncorrelated", agreement=SAME_MODEL, **SLOPE), glmmtmb(2, **SLOPE)),
+        (
+            gpboost(name="GPBoost, uncorrelated", agreement=SAME_MODEL, **SLOPE),
+            glmm(6, **SLOPE),
+            glmmtmb(2, **SLOPE),
+        ),
     ),
     Case("glmm-trace-644", cohort(644), Side("eigm", "ours:predict", {"model": "glmm"})),
     Case("dynamic-rasch-644", cohort(644), Side("eigm", "ours:fit", {"model": "dynamic-rasch"})),

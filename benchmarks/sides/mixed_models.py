@@ -1,14 +1,16 @@
 """The GLMM by Laplace's approximation in other programs. Each returns its log-likelihood.
 
-They are given their arrays ready made, and are not asked for standard errors. Our side does both.
+They are given their arrays ready made, and only `glmm` is asked for standard errors. Our side does both.
 """
 
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 GLMMTMB = """
 arguments <- commandArgs(TRUE)
@@ -40,6 +42,45 @@ def gpboost(frame, trend="factor", slope=False):
         return -float(model.get_current_neg_log_likelihood())
 
     return run
+
+
+def gpboost_formula(frame, formula):
+    """For fixed columns and groups with at most one slope each, which GPBoost takes to be uncorrelated."""
+    from gpboost import GPModel
+
+    groups = re.findall(r"\(1(?: \+ (\w+))? \| (\w+)\)", formula)
+    fixed = pd.get_dummies(frame[re.findall(r"\w+", formula.partition("(")[0])[1:]], drop_first=True)
+    design, correct = (
+        np.column_stack([np.ones(len(frame)), fixed.to_numpy(float)]),
+        frame["correct"].to_numpy(float),
+    )
+    settings = {"group_data": np.column_stack([frame[group].factorize()[0] for _, group in groups])}
+    if slopes := {at: column for at, (column, _) in enumerate(groups, 1) if column}:
+        settings |= {
+            "group_rand_coef_data": frame[list(slopes.values())].to_numpy(float),
+            "ind_effect_group_rand_coef": list(slopes),
+        }
+
+    def run():
+        model = GPModel(likelihood="bernoulli_logit", **settings)
+        model.fit(y=correct, X=design)
+        return -float(model.get_current_neg_log_likelihood())
+
+    return run
+
+
+def glmm(frame, formula, offset=None):
+    from glmm import fit
+
+    frame = frame.astype({name: "str" for name in ("learner", "item", "skill") if name in frame})
+    frame = frame.astype({name: "category" for name in frame if frame[name].dtype == "str"})
+    return lambda: float(fit(frame, formula, "binomial", offset=offset).loglik)
+
+
+def glmm_curve(frame, trend="factor", slope=False):
+    frame = frame.assign(t=_elapsed(frame).astype("str" if trend == "factor" else float))
+    formula = f"correct ~ t + ({'1 + t' if slope else '1'} | learner)"
+    return glmm(frame[["learner", "correct", "t"]], formula, -frame["difficulty"].to_numpy())
 
 
 def glmmtmb(frame, trend="factor", slope=False):
