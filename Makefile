@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 PINS ?=
+TESTS ?=
 BIN := $(VENV)/bin
 
 .PHONY: install demo test test-slow test-lowest lint
@@ -24,7 +25,7 @@ test: install
 	$(BIN)/python -m pytest -q -n auto --dist loadfile -m "not slow"
 
 test-slow: install
-	$(BIN)/python -m pytest -q -n auto --dist loadfile -m slow
+	$(BIN)/python -m pytest -q -n auto --dist loadfile -m slow $(TESTS)
 
 # The quick tests, with each dependency at the lowest version that pyproject.toml allows.
 test-lowest:
