@@ -216,4 +216,5 @@ def test_a_formula_is_fitted_and_compared(run):
     assert eigm.load("fit.eigm").aic == pytest.approx(eigm.GLMM(formula=formula).fit(sample_log(), "ml").aic)
     assert "hint[some]" in run("summary fit.eigm")[1]
     assert formula in run(f"compare log.csv --formula {formula} --test 0.3")[1]
+    assert run(f"fit log.csv --formula {formula} --set trend=linear -o other.eigm")[0] == 2
     assert "give --model" in run("fit log.csv -o other.eigm")[2]

@@ -39,6 +39,13 @@ def test_spreads_are_not_inflated_by_items_with_one_or_two_answers(items):
 
 
 @pytest.mark.slow
+def test_spreads_hold_where_an_items_answers_lie_in_different_blocks(monkeypatch):
+    monkeypatch.setattr("eigm.fitting.problem.BLOCK_ANSWERS", 8000)
+    found = eigm.Rasch().fit(crossed(2250, 20, 10_000)).params["population"].loc[0, ["sd", "difficulty_sd"]]
+    assert found.tolist() == pytest.approx([1, 1], abs=0.1)
+
+
+@pytest.mark.slow
 def test_the_gap_is_not_shrunk():
     frame = eigm.simulate.mastery(2000, 4, 5, items=2000, seed=1)
     truth, skills = pd.DataFrame(frame.attrs["skills"]), eigm.KTIRT(forget=0).fit(frame).params["skills"]

@@ -33,7 +33,7 @@ from eigm.inference.devices.sharding import SPLIT, map_blocks, mesh_for, put, re
 from eigm.inference.devices.threads import in_threads
 from eigm.scoring.tracing import BLOCK_ANSWERS
 
-SPARSE = "sparse_items"  # a constant where items have few answers, which marks those that have more than one
+SPARSE = "sparse_items"  # a constant where items have few answers, which holds each one's number of them
 # Of an item's variance. A variational bound charges a little more for it than the integral does. With this share,
 # simulated spreads of 0.5 to 2 came out within about 5%.
 BOUND_SHARE = 0.95
@@ -222,7 +222,9 @@ class Problem:
         if not self.averages_over_items:
             return values, 0.0
         items = self.params["difficulty"]
-        variance = BOUND_SHARE * self.constants[SPARSE] / (items.information + values["difficulty_sd"] ** -2)
+        variance = (
+            BOUND_SHARE * (self.constants[SPARSE] > 1) / (items.information + values["difficulty_sd"] ** -2)
+        )
         # Laplace's term among the priors already stands for what a normal likelihood would lose by this.
         regained = jnp.sum(items.free * items.information * variance) / 2
         return values | {"difficulty_error": items.free * jnp.sqrt(variance + 1e-12)}, regained

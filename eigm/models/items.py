@@ -21,6 +21,7 @@ BOUND = 10.0  # where maximum likelihood leaves an item that is always right or 
 INFORMATION_SHARE = 0.8
 # The modes' bias, as a share of a spread, is about the posterior variance of a typical answer's item.
 LEAST_VARIANCE, LEAST_SQUARED_BIAS = 0.15, 20.0
+TAKEN_UP = 0.75  # of the variance of the mean of an item's sides, by its estimate
 
 
 def known(log: Responses) -> np.ndarray:
@@ -53,25 +54,28 @@ def sparsity(log: Responses) -> Context:
     estimated = np.isnan(known_by_item(log))
     variance = log.item.counts() @ (estimated / (1 + information(log.item, log.correct))) / log.total_answers
     is_sparse = variance >= LEAST_VARIANCE and variance**2 * estimated.sum() >= LEAST_SQUARED_BIAS
-    has_two_sides = log.item.counts() > 1
-    return Context(constants={SPARSE: pad(has_two_sides, round_up(len(log.item) + 1))} if is_sparse else {})
+    answers = pad(log.item.counts(), round_up(len(log.item) + 1))
+    return Context(constants={SPARSE: answers} if is_sparse else {})
 
 
-def _sides(log: Responses) -> np.ndarray:
-    """1 and -1 in turn among an item's like outcomes, whatever the order of the log's learners.
+def _sides(log: Responses, in_all: np.ndarray) -> np.ndarray:
+    """1 and -1 in turn among an item's like outcomes, whatever the order of the block's learners.
 
-    Each item's are then standardised, or its estimate would take up their mean. A lone answer gets 0.
+    Each item's are then standardised, or its estimate would take up their mean. `in_all` gives each answer
+    its item's number of answers in all blocks.
     """
     assert log.item is not None
     learner, item = (own.names.argsort().argsort()[own.codes] for own in (log.learner, log.item))
     by_learner = stable_order(learner)
     sides = np.ones(log.size)
     sides[by_learner[stable_order((item + len(log.item) * (log.correct > 0.5))[by_learner])][::2]] = -1
-    own = Labels(log.item.codes, log.item.names)  # within this block
-    sides -= (own.counts(sides) / np.maximum(own.counts(), 1))[own.codes]
-    return (sides / np.sqrt(own.counts(sides**2) / np.maximum(own.counts(), 1) + 1e-9)[own.codes]).astype(
-        np.float32
-    )
+    answers = np.bincount(item)[item]
+    centred = sides - np.bincount(item, sides)[item] / answers
+    variance = np.bincount(item, centred**2)[item] / answers
+    # Across blocks they cannot be centred, so they are stretched by about what the estimate takes up.
+    stretched = sides * (answers < in_all) * np.sqrt(1 + TAKEN_UP / np.maximum(in_all, 1))
+    sides = np.where(variance > 0, centred / np.sqrt(variance + 1e-9), stretched)
+    return sides.astype(np.float32)
 
 
 def inputs(context: Context) -> dict[str, Input]:
@@ -88,7 +92,9 @@ def rows(log: Responses, context: Context) -> Row:
     """The inputs for every answer, less a difficulty that is blank throughout."""
     found = encode(log, inputs(context), context)
     found = {"item": found["item"]} if log.difficulty is None and "item" in found else found
-    return found | ({"side": _sides(log)} if SPARSE in context.constants and log.item is not None else {})
+    if SPARSE not in context.constants or log.item is None:
+        return found
+    return found | {"side": _sides(log, context.constants[SPARSE][found["item"]])}
 
 
 def skill_input(context: Context) -> Input:

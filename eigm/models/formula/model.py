@@ -63,7 +63,9 @@ class FormulaGLMM(MixedModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.formula, str):
-            raise TypeError(f"a formula is text, such as 'correct ~ x + (1 | learner)', not {self.formula!r}")
+            raise ValueError(
+                f"a formula is text, such as 'correct ~ x + (1 | learner)', not {self.formula!r}"
+            )
         if isinstance(self.priors, Mapping):
             raise ValueError("a formula takes its default priors or priors='flat'")
         parse(self.formula)

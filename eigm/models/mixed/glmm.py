@@ -92,7 +92,7 @@ class GLMM(MixedModel, ByLabel, Shardable):
             *map(repr, args),
             *sorted(settings.keys() - {each.name for each in fields(FormulaGLMM)}),
         ]:
-            raise TypeError(f"a formula states the whole model, so it takes no {listed(given)}")
+            raise ValueError(f"a formula states the whole model, so it takes no {listed(given)}")
         return FormulaGLMM(formula=formula, **settings)
 
     # The log.
