@@ -15,6 +15,11 @@ from tests.test_tracker import assert_same, live_log, one_by_one
 from tests.variants import VARIANTS
 
 
+def test_a_formula_needs_a_log():
+    with pytest.raises(ValueError, match="fit it first"):
+        build("glmm by formula").tracker()
+
+
 def test_fixed_values_with_skills_kept_apart(tmp_path):
     model = eigm.BKT(prior=0.3, learn=0.1, guess=0.2, slip=0.1)
     tracker = model.tracker()
@@ -36,6 +41,7 @@ def test_what_is_not_fixed_comes_from_the_priors():
     [
         pytest.param(n, marks=[] if n in ("elo-growth", "pfa") else pytest.mark.slow)
         for n in [*MODELS, *VARIANTS]
+        if n != "glmm by formula"
     ],
 )
 def test_every_model_starts_with_no_data(name):
