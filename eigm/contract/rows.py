@@ -122,7 +122,7 @@ def encode(log: Responses, inputs: Mapping[str, Input], context: Context) -> Row
         elif kind == "number":
             rows[name] = numbers_in(log, column)
             if needed and np.isnan(rows[name]).any():
-                row = log.table.index[log.table_row[np.isnan(rows[name])].min()]
+                row = log.first_row(np.isnan(rows[name]))
                 raise DataError(
                     f"{cells.row_name(row)}, column {log.roles.get(column, column)!r} is blank: {needed}"
                 )

@@ -120,6 +120,10 @@ class Responses:
         found = find_column(self.table.columns, name, "this use")
         return coded.spelled(coded.taken(self.table[found], self.table_row))
 
+    def first_row(self, answers: np.ndarray) -> Any:
+        """The label of the source's first row among the answers that are marked, for a message."""
+        return self.table.index[self.table_row[answers].min()]
+
     def table_of_answers(self, names: Sequence[object]) -> pd.DataFrame:
         """Some of the source's columns, one row an answer."""
         return coded.rows_of(self.table.loc[:, ~self.table.columns.duplicated()][list(names)], self.table_row)

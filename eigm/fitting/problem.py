@@ -34,8 +34,8 @@ from eigm.inference.devices.threads import in_threads
 from eigm.scoring.tracing import BLOCK_ANSWERS
 
 SPARSE = "sparse_items"  # a constant where items have few answers, which holds each one's number of them
-# Of an item's variance. A variational bound charges a little more for it than the integral does. With this share,
-# simulated spreads of 0.5 to 2 came out within about 5%.
+# Of an item's variance. A variational bound charges a little more for it than the integral does. The share was set
+# on simulated logs; docs/intervals.md says how far it holds.
 BOUND_SHARE = 0.95
 
 

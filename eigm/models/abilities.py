@@ -60,7 +60,11 @@ class HasAbility(WithEffects, EstimatesItems):
     def origin_variance(self, estimates: Estimates, log: Responses) -> float:
         if "own_items" not in estimates.context.constants:  # known difficulties set the scale
             return 0.0
-        return float(estimates.draws["sd"].mean() ** 2 / log.processes.sum(self.units(log).max() + 1))
+        return float(self.variance_of_mean(estimates.draws["sd"].mean(), log))
+
+    def variance_of_mean(self, sd: Any, log: Responses) -> Any:
+        """Of the mean ability of the log's units."""
+        return sd**2 / log.processes.sum(self.units(log).max() + 1)
 
     def spread_parameter(self, log: Responses) -> Param:
         units = log.total_learners if self.ability == "shared" else log.total_answers / 10

@@ -72,11 +72,13 @@ def update(names: Iterable[str], state: State, y: Any) -> State:
 def columns(log: Responses, names: Iterable[str]) -> dict[str, np.ndarray]:
     """What `read` gives before each answer of a log."""
     names = list(names)
-    tallies = {
-        kind: tally_before(log, None if kind == "learner" else labels_in(log, kind).codes)
-        for kind in _kinds(names)
-    }
+    tallies = {kind: tally_by(log, kind) for kind in _kinds(names)}
     return {name: np.log1p(count_of(tallies[FEATURES[name][0]], FEATURES[name][1])) for name in names}
+
+
+def tally_by(log: Responses, kind: str) -> Tally:
+    """`tally_before` in one kind of slot."""
+    return tally_before(log, None if kind == "learner" else labels_in(log, kind).codes)
 
 
 def tally_before(log: Responses, codes: np.ndarray | None) -> Tally:

@@ -49,13 +49,17 @@ def context(log: Responses) -> Context:
 
 def sparsity(log: Responses) -> Context:
     """The constant `SPARSE`, where taking items at their modes would shrink spreads by several standard errors."""
-    if log.item is None:
+    if log.item is None or not _is_sparse(
+        log, np.isnan(known_by_item(log)), information(log.item, log.correct)
+    ):
         return Context()
-    estimated = np.isnan(known_by_item(log))
-    variance = log.item.counts() @ (estimated / (1 + information(log.item, log.correct))) / log.total_answers
-    is_sparse = variance >= LEAST_VARIANCE and variance**2 * estimated.sum() >= LEAST_SQUARED_BIAS
-    answers = pad(log.item.counts(), round_up(len(log.item) + 1))
-    return Context(constants={SPARSE: answers} if is_sparse else {})
+    return Context(constants={SPARSE: pad(log.item.counts(), round_up(len(log.item) + 1))})
+
+
+def _is_sparse(log: Responses, estimated: np.ndarray, curvature: np.ndarray) -> bool:
+    assert log.item is not None
+    variance = log.item.counts() @ (estimated / (1 + curvature)) / log.total_answers
+    return bool(variance >= LEAST_VARIANCE and variance**2 * estimated.sum() >= LEAST_SQUARED_BIAS)
 
 
 def _sides(log: Responses, in_all: np.ndarray) -> np.ndarray:
@@ -161,7 +165,7 @@ def parameters(log: Responses, flat: bool, ability: Any, *, estimate_mean: bool 
     mean = Normal(level(log), 2.0) if estimate_mean or not free.all() else None
     prior = Pooled(Normal(0.0, 0.7), mean)
     curvature = information(log.item, log.correct)
-    if SPARSE in sparsity(log).constants:
+    if _is_sparse(log, free, curvature):
         # A lone answer's own share would understate its information, and so pass for evidence of a wide spread.
         share = log.processes.mean(log.correct)
         curvature = np.where(log.item.counts() > 1, curvature, INFORMATION_SHARE * share * (1 - share))

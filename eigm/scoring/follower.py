@@ -174,7 +174,7 @@ class Follower:
         lanes = waves(log, cells["slot"]["bank"]) if self.learn_items else Lanes.of(log.lengths)
         shown, tables = step.run(cells, tables, lanes)
         if not np.isfinite(shown).all():
-            row = log.table.index[log.table_row[~np.isfinite(shown).all(axis=1)].min()]
+            row = log.first_row(~np.isfinite(shown).all(axis=1))
             raise DataError(f"row {row}: {NOT_FINITE}")
         for kind, (owners, labels) in names.items():
             store.put_rows(kind, owners, labels, tables[kind][1:])

@@ -85,9 +85,8 @@ class Posterior(NamedTuple):
     weights: np.ndarray
     effects: np.ndarray  # standardised, as the next two are
     covariances: list[np.ndarray]  # by group, [columns, columns, levels]
-    by_covariance: list[
-        np.ndarray
-    ]  # by group, the log-likelihood's gradient in `S`, for the covariance `L S L'`
+    # By group, the log-likelihood's gradient in `S`, for the covariance `L S L'`.
+    by_covariance: list[np.ndarray]
     by_weight: np.ndarray  # its gradient in the weights, or nothing where they are integrated out
     weight_root: np.ndarray  # of their covariance, or nothing where they are not
 

@@ -81,10 +81,7 @@ def rows_of(formula: Formula, log: Responses, context: Context) -> Row:
 
 
 def _counted(log: Responses, name: str) -> np.ndarray:
-    kind = history.FEATURES[COUNTED[name]][0]
-    return terms.count_from(
-        name, history.tally_before(log, None if kind == "learner" else labels_in(log, kind).codes), np
-    )
+    return terms.count_from(name, history.tally_by(log, history.FEATURES[COUNTED[name]][0]), np)
 
 
 def _holds_dates(log: Responses, column: str) -> bool:
@@ -131,7 +128,7 @@ class Coding:
         return True
 
     def _row_name(self, wrong: np.ndarray) -> str:
-        return cells.row_name(self.log.table.index[self.log.table_row[wrong].min()])
+        return cells.row_name(self.log.first_row(wrong))
 
     def _code(self, column: str) -> pd.Index:
         """Take a column as labels."""
@@ -215,9 +212,8 @@ class Coding:
                 rest, order = set(term) - {variable}, self._orders[variable]
                 sizes.append(len(order) + 1)
                 kept.append(order[int(rest in spanned) :])
-                if (
-                    not rest & self._orders.keys()
-                ):  # with all its levels, the variable stands in for such a term
+                # With all its levels, the variable stands in for a term of the numbers alone.
+                if not rest & self._orders.keys():
                     spanned.append(rest)
             if prod(sizes) > MOST_CELLS or (most := most - prod(map(len, kept))) < 0:
                 raise DataError(

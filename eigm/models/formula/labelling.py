@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from eigm.contract.estimates import CONTRASTED, Estimates, Table, boundary_warning, counts_of
+from eigm.contract.estimates import CONTRASTED, SUFFIXES, Estimates, Table, boundary_warning, counts_of
 from eigm.contract.params import Link, Values
 from eigm.contract.rows import Context
 from eigm.data.lanes import pad, round_up
@@ -149,9 +149,8 @@ def _spread_table(matrices: Matrices, spreads: np.ndarray, moves: np.ndarray) ->
     for name, value in centre.items():
         variance = sum(((each[name] - value) / step) ** 2 for each in moved)
         table |= _columns("positive" if name == "sd" else "correlation", name, value, variance)
-    if (
-        not matrices.spreads.has_priors
-    ):  # on the scale of its logarithm, a spread near 0 would have no upper end
+    # On the scale of its logarithm, a spread near 0 would have no upper end.
+    if not matrices.spreads.has_priors:
         table["sd_high"] = np.minimum(table["sd_high"], table["sd"] + 2 * Z_95 * table["sd_se"])
     return table
 
@@ -256,7 +255,7 @@ def _with_blanks(table: Table, blocks: Sequence[Sequence[int]]) -> Table:
     first, own = np.array(rows).T
     shown = {name: column for name, column in table.items() if name.startswith("sd")}
     for at in range(own.max()):
-        names = [correlation_name(at) + end for end in ("", "_se", "_low", "_high")]
+        names = [correlation_name(at) + end for end in ("", *SUFFIXES)]
         if (is_estimated := (first <= at) & (at < own)).any():
             shown |= {name: np.where(is_estimated, table[name], np.nan) for name in names}
     return shown

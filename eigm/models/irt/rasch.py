@@ -65,7 +65,7 @@ class Rasch(HasAbility, Model, KnowsCurvature, ByLabel, Smooths):
         return params
 
     def shared_variance(self, values: Values, log: Responses) -> Values:
-        of_mean = values["sd"] ** 2 / (self.units(log).max() + 1)
+        of_mean = self.variance_of_mean(values["sd"], log)
         return {} if "mean" in values else {"difficulty": of_mean}
 
     # The likelihood.

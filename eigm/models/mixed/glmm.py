@@ -32,7 +32,6 @@ from eigm.inference.devices.work import working_on
 from eigm.inference.logistic import log_bernoulli
 from eigm.inference.methods import MAP, ML, Method
 from eigm.models.dispersion import LEAST_DISPERSION, estimate_dispersion
-from eigm.models.formula.model import FormulaGLMM
 from eigm.models.mixed.clock import (
     TIME,
     level_at,
@@ -88,6 +87,8 @@ class GLMM(MixedModel, ByLabel, Shardable):
     def __new__(cls, *args: Any, formula: str | None = None, **settings: Any) -> Any:
         if formula is None:
             return super().__new__(cls)
+        from eigm.models.formula.model import FormulaGLMM  # the paper's model needs none of its imports
+
         if given := [
             *map(repr, args),
             *sorted(settings.keys() - {each.name for each in fields(FormulaGLMM)}),

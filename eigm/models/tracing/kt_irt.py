@@ -137,10 +137,7 @@ class KTIRT(HasAbility, KnowledgeTracing, GuidesSamplers):
 
     def shared_variance(self, values: Values, log: Responses) -> Values:
         skills = len(log.skill_or_blank)
-        of_level, shared = (
-            np.full(skills, values["sd"] ** 2 / log.processes.sum(self.units(log).max() + 1)),
-            {},
-        )
+        of_level, shared = np.full(skills, self.variance_of_mean(values["sd"], log)), {}
         if log.item is not None and "difficulty_sd" in values:
             of_items = values["difficulty_sd"] ** 2 * values["c0_confounding"][:skills]
             if "c0_sd" in values:
